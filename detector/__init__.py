@@ -1,0 +1,1 @@
+"""Record batches in; verdicts and incidents out."""

@@ -1,0 +1,1 @@
+"""floodmark: a streaming DDoS detector for IoT fleets."""

@@ -1,0 +1,3 @@
+from floodmark.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_SITE = "local"
+DEFAULT_STORE = "floodmark.db"
+DEFAULT_MODEL = "autoencoder"
+
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, folders, or - for standard input.")]
+Site = Annotated[str, typer.Option("--site", metavar="NAME", help="The site that this traffic belongs to.")]
+Brokers = Annotated[str | None, typer.Option("--brokers", metavar="HOST:PORT", help="Kafka, comma-separated.")]
+Store = Annotated[str, typer.Option("--store", metavar="PATH|URL", help="A SQLite file or a postgresql:// URL.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
+Model = Annotated[
+    str,
+    typer.Option("--model", metavar="NAME|FILE", help="autoencoder, rbm, kmeans, em, or a file from `train`."),
+]
+Local = Annotated[
+    list[str] | None,
+    typer.Option("--local", metavar="CIDR", help="A watched prefix; repeatable. Default: the private ranges."),
+]
+Baseline = Annotated[
+    list[Path] | None,
+    typer.Option("--baseline", metavar="FILE", help="Benign traffic or rows to learn from first; repeatable."),
+]
+Exports = Annotated[
+    bool,
+    typer.Option("--exports", help="Read a capture for the NetFlow, IPFIX or sFlow datagrams in it."),
+]

@@ -1,0 +1,1 @@
+"""Files, interfaces and flow exporters in; record batches out."""

@@ -1,0 +1,1 @@
+"""Where verdicts and incidents go: SQL, Parquet and notifications."""

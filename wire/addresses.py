@@ -1,0 +1,71 @@
+"""An address is two 64-bit halves of an IPv6 address. IPv4 is mapped into ::ffff:0:0/96."""
+
+import ipaddress
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from wire.errors import InputError
+
+IPV4_MAPPED = 0xFFFF << 32
+_HALF = (1 << 64) - 1
+
+# RFC 1918, carrier-grade NAT, link-local and unique-local. Python's `is_private` is wider than this.
+DEFAULT_LOCAL = (
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "100.64.0.0/10",
+    "169.254.0.0/16",
+    "fe80::/10",
+    "fc00::/7",
+)
+
+
+def parse_address(text: str) -> tuple[int, int]:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not an IP address") from None
+    return _halves(address)
+
+
+def parse_networks(texts: Iterable[str]) -> NDArray[np.uint64]:
+    """One row for each address or CIDR prefix: its two halves, then the two halves of its mask."""
+    rows = []
+    for text in texts:
+        try:
+            network = ipaddress.ip_network(text, strict=False)
+        except ValueError:
+            raise InputError(f"{text!r} is not an address or a prefix such as 192.168.1.0/24") from None
+        mask = ~int(network.hostmask)
+        rows.append((*_halves(network.network_address), mask >> 64 & _HALF, mask & _HALF))
+    return np.array(rows, np.uint64).reshape(-1, 4)
+
+
+def format_address(high: int, low: int, prefix: bool = False) -> str:
+    """With `prefix`, the address stands for its /24, or its /64 in IPv6."""
+    address = ipaddress.IPv6Address(int(high) << 64 | int(low))
+    if ipv4 := address.ipv4_mapped:
+        return f"{ipv4}/24" if prefix else str(ipv4)
+    return f"{address}/64" if prefix else str(address)
+
+
+def format_addresses(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pa.Array:
+    """A column of addresses as strings. Each distinct address is spelled once."""
+    pairs = np.column_stack([high, low])
+    column = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(pairs), [None, pa.py_buffer(pairs)])
+    encoded = column.dictionary_encode()
+    distinct = np.frombuffer(encoded.dictionary.buffers()[1] or b"", np.uint64, 2 * len(encoded.dictionary))
+    spelled = [format_address(*pair) for pair in distinct.reshape(-1, 2).tolist()]
+    return pa.array(spelled, pa.string()).take(encoded.indices)
+
+
+def format_mac(mac: int) -> str:
+    return int(mac).to_bytes(6).hex(":")
+
+
+def _halves(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> tuple[int, int]:
+    return (0, IPV4_MAPPED | int(address)) if address.version == 4 else divmod(int(address), 1 << 64)

@@ -1,0 +1,92 @@
+"""The envelope of binary messages: an lz4 frame around one Arrow IPC batch, with a JSON header in its schema."""
+
+import struct
+from typing import Any
+
+import lz4.frame
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from wire.errors import InputError
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 16 << 20
+_HEADER_KEY = b"floodmark"
+
+
+def pack(header: dict[str, Any], columns: dict[str, Any]) -> bytes:
+    batch = pa.record_batch(columns, metadata={_HEADER_KEY: orjson.dumps({"version": FORMAT_VERSION, **header})})
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(lz4.frame.compress(stream.getvalue(), store_size=True))
+
+
+def unpack(message: bytes) -> tuple[bytes, pa.RecordBatch]:
+    """Return the JSON header and the columns. The size is checked before anything is inflated."""
+    try:
+        size = lz4.frame.get_frame_info(message)["content_size"]
+        if not 0 < size <= MAX_UNPACKED_BYTES:
+            raise InputError(f"the lz4 frame must state an unpacked size of at most {MAX_UNPACKED_BYTES:,} bytes")
+        parts = pa.ipc.MessageReader.open_stream(pa.decompress(message, size, "lz4"))
+        schema, body = pa.ipc.read_schema(parts.read_next_message()), parts.read_next_message()
+        if body.type != "record batch" or _compressed_inside(body.metadata.to_pybytes()) or any(True for _ in parts):
+            raise InputError("a message holds exactly one Arrow record batch, with uncompressed buffers")
+        batch = pa.ipc.read_record_batch(body, schema)
+        batch.validate()
+        return schema.metadata[_HEADER_KEY], batch
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, RuntimeError, StopIteration, ValueError, struct.error) as error:
+        raise InputError(f"not an lz4 Arrow batch: {str(error) or 'it ends too early'}") from None
+    except (KeyError, TypeError):
+        raise InputError("the Arrow schema has no floodmark header") from None
+
+
+def check_version(version: object) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(f"unknown format version {version!r}; this floodmark reads version {FORMAT_VERSION}")
+
+
+def to_columns(records: NDArray[np.void]) -> dict[str, Any]:
+    return {name: records[name] for name in records.dtype.names or ()}
+
+
+def from_columns(batch: pa.RecordBatch, dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    names = dtype.names or ()
+    if missing := [name for name in names if name not in columns]:
+        raise InputError(f"wrong columns: {', '.join(missing)} missing")
+    if batch.num_rows * dtype.itemsize > 2 * MAX_UNPACKED_BYTES:
+        raise InputError(f"the batch claims {batch.num_rows:,} rows, more than a message can hold")
+    records = np.zeros(batch.num_rows, dtype)
+    for name in names:
+        records[name] = to_numpy(name, columns[name], dtype[name])
+    return records
+
+
+def to_numpy(name: str, column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    try:
+        values: NDArray[Any] = column.to_numpy()
+    except (pa.ArrowException, ValueError):
+        raise InputError(f"wrong columns: {name} must be {dtype} without nulls") from None
+    if values.dtype != dtype:
+        raise InputError(f"wrong columns: {name} must be {dtype}, not {column.type}")
+    return values
+
+
+def _compressed_inside(metadata: bytes) -> bool:
+    """Arrow's own compression would get round the size limit, and pyarrow tells of it only by inflating."""
+
+    def field(table: int, number: int) -> int:
+        vtable = table - struct.unpack_from("<i", metadata, table)[0]
+        slot = 4 + 2 * number
+        present = slot < struct.unpack_from("<H", metadata, vtable)[0]
+        return int(struct.unpack_from("<H", metadata, vtable + slot)[0]) if present else 0
+
+    # Field numbers in Arrow's Message.fbs: Message.header is 2, RecordBatch.compression is 3.
+    message = struct.unpack_from("<I", metadata)[0]
+    header = message + field(message, 2)
+    return field(header + struct.unpack_from("<I", metadata, header)[0], 3) != 0

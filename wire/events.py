@@ -1,0 +1,150 @@
+"""What travels as JSON: incidents, the state of sites, and the operator's controls. Times are RFC 3339."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Direction: TypeAlias = Literal["inbound", "outbound"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    feature: str
+    seen: float
+    usual: float | None  # None while the host is still being learned
+    text: str  # "unanswered SYN 4,980/s; usual at most 2/s"
+
+
+@dataclass(frozen=True)
+class Share:
+    """An address or port, and at least how many of a flood's packets it had."""
+
+    value: str
+    packets: int
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a site learns if the incident is marked as benign."""
+
+    rates: dict[str, float] = field(default_factory=dict)  # the peak of each flood shape
+    sample: list[list[float]] = field(default_factory=list)  # a few of the rows that the model scored
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    """One state of an incident. For each id, the highest revision is current."""
+
+    type: Literal["incident"] = "incident"
+    id: str
+    revision: int
+    site: str
+    live: bool
+    host: str | None  # an address or a prefix; None for feature rows without addresses
+    inferred: bool = False  # neither end was watched, so the destination was taken
+    mac: str | None = None  # of the sender, where one device sent an outbound or inferred flood
+    direction: Direction
+    vector: str
+    started: str | None  # `started` and `detected` are None for feature rows without times
+    detected: str | None
+    ended: str | None
+    open: bool
+    rows: tuple[int, int] | None = None  # for feature rows, the positions of the first and the last
+    packets: int = 0
+    bytes: int = 0
+    peak_packet_rate: float = 0.0
+    peak_bit_rate: float = 0.0
+    protocol: int | None = None  # of most of the packets
+    distinct_peers: int = 0
+    top_peers: list[Share] = field(default_factory=list)
+    top_hosts: list[Share] = field(default_factory=list)  # within a prefix
+    top_src_ports: list[Share] = field(default_factory=list)
+    top_dst_ports: list[Share] = field(default_factory=list)
+    model_version: int = 0  # 0 if the site had no model yet
+    score: float | None = None
+    threshold: float | None = None
+    reasons: list[Reason] = field(default_factory=list)
+    lesson: Lesson = field(default_factory=Lesson)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Silence:
+    """A live site has stopped sending, or (with `ended`) is back. Timed by the worker's clock."""
+
+    type: Literal["silence"] = "silence"
+    id: str
+    site: str
+    started: str
+    ended: str | None
+
+
+@dataclass(frozen=True)
+class Device:
+    host: str
+    mac: str | None
+    ready: bool
+    last_seen: str
+
+
+@dataclass(frozen=True)
+class Training:
+    """One attempt at a new model."""
+
+    version: int
+    model: str
+    time: str | None
+    cause: str  # first, baseline, schedule, drift, benign
+    outcome: str  # adopted, rejected, failed
+    rows: int
+    detail: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteStatus:
+    """The latest one for a site replaces those before it. Replays are kept apart from the live site."""
+
+    type: Literal["status"] = "status"
+    site: str
+    live: bool
+    state: Literal["learning", "ready", "silent"]
+    time: str | None
+    model_version: int = 0
+    threshold: float | None = None
+    kept_versions: list[int] = field(default_factory=list)  # those that a rollback can name
+    trainings: list[Training] = field(default_factory=list)  # the most recent
+    device_count: int = 0
+    devices: list[Device] = field(default_factory=list)  # the most active
+    counters: dict[str, int] = field(default_factory=dict)  # records read, and all that was folded or dropped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heartbeat:
+    """Sent by a worker that has been through its whole loop, so that an outside monitor sees a stop."""
+
+    type: Literal["heartbeat"] = "heartbeat"
+    worker: str
+    time: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Traffic that is never flood evidence. Every field that is given must match."""
+
+    host: str | None = None  # a watched address or prefix
+    peer: str | None = None
+    port: int | None = None  # at either end
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    """An operator's instruction to one site. A repeated id is ignored."""
+
+    type: Literal["control"] = "control"
+    id: str
+    site: str
+    action: Literal["allow", "disallow", "benign", "rebaseline", "rollback"]
+    rule: Rule | None = None  # for allow and disallow
+    incident: Incident | None = None  # for benign
+    model_version: int | None = None  # for rollback; None is the model before the current one
+
+
+Event: TypeAlias = Incident | Silence | SiteStatus | Heartbeat | Control
