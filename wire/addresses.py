@@ -59,7 +59,7 @@ def format_addresses(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pa.Ar
     column = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(pairs), [None, pa.py_buffer(pairs)])
     encoded = column.dictionary_encode()
     distinct = np.frombuffer(encoded.dictionary.buffers()[1] or b"", np.uint64, 2 * len(encoded.dictionary))
-    spelled = [format_address(*pair) for pair in distinct.reshape(-1, 2).tolist()]
+    spelled = [format_address(high, low) for high, low in distinct.reshape(-1, 2).tolist()]
     return pa.array(spelled, pa.string()).take(encoded.indices)
 
 

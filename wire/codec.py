@@ -76,7 +76,8 @@ def encode_event(event: Event) -> bytes:
 
 
 def decode_event(message: bytes | str) -> Event:
-    return _parse(_TAGGED_EVENT, message)
+    event: Event = _parse(_TAGGED_EVENT, message)
+    return event
 
 
 _TAGGED_EVENT: Any = Annotated[Event, Field(discriminator="type")]
