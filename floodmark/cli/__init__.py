@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from floodmark import settings
-from floodmark.cli import collect, console, demo, incidents, models, replay, scan, services, sink
+from floodmark.cli import collect, console, demo, incidents, keys, models, replay, scan, services, sink
 from wire.errors import FloodmarkError, InputError
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True)
-for module in (demo, scan, replay, collect, models, services, sink, console, incidents):
+for module in (demo, scan, replay, collect, models, services, sink, console, incidents, keys):
     app.add_typer(module.app)
 
 
