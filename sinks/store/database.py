@@ -1,0 +1,120 @@
+"""The connection, and the little that differs between SQLite and PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from pyarrow import csv
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sinks.store import schema
+from wire.errors import InputError, ServiceError
+
+# One writer at a time in both, so that a transaction can read what it is about to change.
+_WRITE_LOCK = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "SELECT pg_advisory_xact_lock(hashtext('floodmark'))"}
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
+
+
+class Database:
+    """Connects on first use, and again after an outage. Its failures are InputError or ServiceError."""
+
+    def __init__(self, location: str, create: bool) -> None:
+        self._create, self._checked = create, False
+        self._engine = _postgresql(location) if "://" in location else _sqlite(Path(location).expanduser(), create)
+        self.name = self._engine.url.set(query={}).render_as_string() if "://" in location else location
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                if not self._checked:
+                    self._check_schema(connection)
+                    self._checked = True
+                yield connection
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._engine.dialect.loaded_dbapi.Error) as error:
+            cause = getattr(error, "orig", error)
+            wrong_file = getattr(cause, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
+            raise (InputError if wrong_file else ServiceError)(
+                f"store {self.name}: {' '.join(str(cause).split())}"
+            ) from None
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, which is on disk when the block ends."""
+        with self.reading() as connection:
+            connection.exec_driver_sql(_WRITE_LOCK[connection.dialect.name])
+            yield connection
+            connection.commit()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _check_schema(self, connection: sa.Connection) -> None:
+        if not sa.inspect(connection).has_table(schema.version.name):
+            connection.exec_driver_sql(_WRITE_LOCK[connection.dialect.name])
+            tables = set(sa.inspect(connection).get_table_names())
+            if schema.version.name not in tables:  # or another process made them while this one waited
+                if not self._create or tables & schema.metadata.tables.keys():
+                    raise InputError(f"{self.name} is not a floodmark store")
+                schema.metadata.create_all(connection)
+                connection.execute(schema.version.insert().values(version=schema.VERSION))
+        found = connection.scalar(sa.select(schema.version))
+        connection.commit()
+        if found != schema.VERSION:
+            raise InputError(f"{self.name} has schema version {found}; this floodmark reads version {schema.VERSION}")
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT that has the ON CONFLICT clauses, which both databases spell alike."""
+    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Add the rows, each replacing any that has its key."""
+    if rows:
+        statement = insert(connection, table)
+        changes = {name: statement.excluded[name] for name in rows[0]}
+        connection.execute(statement.on_conflict_do_update(table.primary_key, set_=changes), rows)
+
+
+def append(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
+    """Add many new rows by the driver's fastest way. In a flood, nearly every verdict comes through here."""
+    target = f"{table.name} ({', '.join(rows.column_names)})"
+    cursor: Any = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        values = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+        cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * rows.num_columns)})", values)
+        return
+    text = pa.BufferOutputStream()
+    csv.write_csv(rows, text)
+    with cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv, HEADER)") as copy:
+        copy.write(text.getvalue().to_pybytes())
+
+
+def _postgresql(location: str) -> sa.Engine:
+    try:
+        url = sa.make_url(location)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("a store is a SQLite file's path, or a URL such as postgresql://USER@HOST:5432/DATABASE")
+    url = url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_TIMEOUTS | dict(url.query))
+    # A prepared statement is planned without its values, and the best index for a search depends on them.
+    return sa.create_engine(url, pool_pre_ping=True, connect_args={"prepare_threshold": None})
+
+
+def _sqlite(path: Path, create: bool) -> sa.Engine:
+    if not create and not path.exists():
+        raise InputError(f"there is no store at {path}; name one with --store, or make one with `floodmark demo`")
+    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path.absolute())), connect_args={"timeout": 30})
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")  # readers in other processes neither block nor wait
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine

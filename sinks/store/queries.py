@@ -1,0 +1,149 @@
+"""What the command line and the console read. Each query stays on an index, however large the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, cast
+
+import sqlalchemy as sa
+
+from sinks import clock
+from sinks.store import Store
+from sinks.store.schema import history, incidents, maintenance, silences, sites, workers
+from wire.codec import decode_event
+from wire.errors import InputError
+from wire.events import Incident, SiteStatus
+from wire.times import format_time
+
+State: TypeAlias = Literal["open", "ended", "new", "acknowledged", "benign"]
+_STATES = {
+    "open": incidents.c.open == sa.true(),
+    "ended": incidents.c.open == sa.false(),
+    "new": incidents.c.review.is_(None),
+    "acknowledged": incidents.c.review == "acknowledged",
+    "benign": incidents.c.review == "benign",
+}
+_SITE_STATES = ("under attack", "silent", "learning", "quiet")  # most urgent first
+
+
+@dataclass(frozen=True)
+class Search:
+    site: str | None = None
+    host: str | None = None
+    vector: str | None = None
+    direction: str | None = None
+    live: bool | None = None
+    state: State | None = None
+    since: str | None = None
+    before: str | None = None  # an incident's id: only those listed after it, for the next page
+
+
+@dataclass(frozen=True)
+class Stored:
+    incident: Incident
+    review: str | None
+
+
+@dataclass(frozen=True)
+class SiteSummary:
+    site: str
+    live: bool
+    state: str
+    open_incidents: int
+    time: str | None
+    model_version: int
+    device_count: int
+    maintenance_until: str | None
+
+
+def _current(chosen: Any) -> sa.Select[Any]:
+    latest = (history.c.id == chosen.c.id) & (history.c.revision == chosen.c.revision)
+    return sa.select(history.c.body, chosen.c.review).join_from(chosen, history, latest)
+
+
+def _matching(search: Search) -> sa.Select[Any]:
+    equal = {name: getattr(search, name) for name in ("site", "host", "vector", "direction", "live")}
+    query = sa.select(incidents).filter_by(**{name: value for name, value in equal.items() if value is not None})
+    if search.state:
+        query = query.where(_STATES[search.state])
+    if search.since:
+        query = query.where(incidents.c.time >= search.since)
+    if search.before:
+        time = sa.select(incidents.c.time).filter_by(id=search.before).correlate(None).scalar_subquery()
+        query = query.where(sa.tuple_(incidents.c.time, incidents.c.id) < sa.tuple_(time, sa.literal(search.before)))
+    return query
+
+
+def latest_incidents(store: Store, search: Search, limit: int) -> list[Stored]:
+    """Newest first."""
+    page = _matching(search).order_by(incidents.c.time.desc(), incidents.c.id.desc()).limit(limit).subquery()
+    return _stored(store, _current(page).order_by(page.c.time.desc(), page.c.id.desc()))
+
+
+def all_incidents(store: Store, search: Search) -> Iterator[Incident]:
+    """Oldest first, without holding them all in memory."""
+    chosen = _matching(search).subquery()
+    query = _current(chosen).order_by(chosen.c.time, chosen.c.id).execution_options(yield_per=1000)
+    with store.database.reading() as connection:
+        yield from (cast(Incident, decode_event(body)) for body in connection.scalars(query))
+
+
+def find_incident(store: Store, incident_id: str) -> Stored:
+    if found := _stored(store, _current(incidents).where(incidents.c.id == incident_id)):
+        return found[0]
+    raise NotFound(f"there is no incident {incident_id!r} in {store.database.name}")
+
+
+def incident_history(store: Store, incident_id: str, limit: int) -> list[Incident]:
+    """Its latest revisions, newest first."""
+    query = sa.select(history.c.body).filter_by(id=incident_id).order_by(history.c.revision.desc()).limit(limit)
+    return [cast(Incident, decode_event(row.body)) for row in rows(store, query)]
+
+
+def fleet(store: Store, site: str | None = None) -> list[SiteSummary]:
+    """Every site, or one, most urgent first. A name that was both watched live and replayed is listed twice."""
+    only = {} if site is None else {"site": site}
+    key = incidents.c.site, incidents.c.live
+    counted = sa.select(*key, sa.func.count()).where(_STATES["open"], incidents.c.review.is_distinct_from("benign"))
+    attacks = {(name, live): count for name, live, count in rows(store, counted.filter_by(**only).group_by(*key))}
+    until = in_maintenance(store)
+    query = sa.select(sites.c["site", "live", "state", "time", "model_version", "device_count"]).filter_by(**only)
+    summaries = []
+    for name, live, state, *details in rows(store, query):
+        count = attacks.get((name, live), 0)
+        shown = "under attack" if count else "quiet" if state == "ready" else state
+        summaries.append(SiteSummary(name, live, shown, count, *details, until.get(name)))  # type: ignore[call-arg]
+    return sorted(summaries, key=lambda each: (_SITE_STATES.index(each.state), not each.live, each.site))
+
+
+def site_status(store: Store, site: str, live: bool) -> SiteStatus | None:
+    found = rows(store, sa.select(sites.c.body).filter_by(site=site, live=live))
+    return cast(SiteStatus, decode_event(found[0].body)) if found else None
+
+
+def site_silences(store: Store, site: str, limit: int) -> list[dict[str, Any]]:
+    query = sa.select(silences.c["started", "ended"]).filter_by(site=site).order_by(silences.c.started.desc())
+    return [row._asdict() for row in rows(store, query.limit(limit))]
+
+
+def in_maintenance(store: Store) -> dict[str, str]:
+    """The sites that page nobody just now, each with the time when that ends."""
+    query = sa.select(maintenance).where(maintenance.c.until > format_time(clock.now()))
+    return {row.site: row.until for row in rows(store, query)}
+
+
+def last_heartbeat(store: Store) -> str | None:
+    time: str | None = rows(store, sa.select(sa.func.max(workers.c.time)))[0][0]
+    return time
+
+
+class NotFound(InputError):
+    pass
+
+
+def rows(store: Store, query: sa.Select[Any]) -> list[sa.Row[Any]]:
+    with store.database.reading() as connection:
+        return list(connection.execute(query).all())
+
+
+def _stored(store: Store, query: sa.Select[Any]) -> list[Stored]:
+    return [Stored(cast(Incident, decode_event(row.body)), row.review) for row in rows(store, query)]

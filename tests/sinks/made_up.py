@@ -1,0 +1,62 @@
+"""Events and verdicts as a detector would make them."""
+
+import numpy as np
+
+from wire.addresses import parse_address
+from wire.events import Incident, Lesson, Reason, Share, SiteStatus
+from wire.times import SECOND, format_time, parse_time
+from wire.verdicts import VERDICT, Verdicts
+
+START = parse_time("2026-01-31T12:00:00Z")
+AWKWARD = "=cmd|'/c' <script>alert(1)</script> \"; DROP TABLE sites; -- $(touch x) ../%2F?a#b&c <!channel>"
+
+
+def incident(id="a1", ended=False, **changes):
+    fields = {
+        "id": id,
+        "revision": int(ended),
+        "site": "plant",
+        "live": True,
+        "host": "192.168.1.20",
+        "direction": "inbound",
+        "vector": "syn_flood",
+        "started": format_time(START),
+        "detected": format_time(START + SECOND // 5),
+        "ended": format_time(START + 60 * SECOND) if ended else None,
+        "open": not ended,
+        "packets": 300_000,
+        "bytes": 18_000_000,
+        "peak_packet_rate": 50_000.0,
+        "peak_bit_rate": 2.4e7,
+        "protocol": 6,
+        "distinct_peers": 4000,
+        "top_peers": [Share("203.0.113.9", 900)],
+        "top_src_ports": [Share("4242", 80)],
+        "top_dst_ports": [Share("80", 300_000)],
+        "model_version": 1,
+        "score": 9.5,
+        "threshold": 0.5,
+        "reasons": [Reason("unanswered_syn", 4980.0, 2.0, "unanswered SYN 4,980/s; usual at most 2/s")],
+        "lesson": Lesson({"syn": 4980.0}, [[1.0, 2.0]]),
+    }
+    return Incident(**fields | changes)
+
+
+def status(site="plant", **changes):
+    fields = {"site": site, "live": True, "state": "ready", "time": format_time(START), "model_version": 1}
+    return SiteStatus(**fields | changes)
+
+
+def verdicts(count=600, site="plant", suspicious_every=10):
+    """One a second, of 10 packets each."""
+    rows = np.zeros(count, VERDICT)
+    rows["time"] = START + np.arange(count) * SECOND
+    rows["host_high"], rows["host_low"] = parse_address("192.168.1.20")
+    rows["suspicious"] = np.arange(count) % suspicious_every == 0
+    rows["packets"], rows["bytes"], rows["threshold"], rows["model_version"] = 10, 600, 0.5, 1
+    rows["score"] = np.where(rows["suspicious"], 9.5, 0.1)
+    return Verdicts(site, "flows", True, 0, rows)
+
+
+def part(whole, start, end):
+    return Verdicts(whole.site, whole.stream, whole.live, start, whole.rows[start:end])
