@@ -114,6 +114,7 @@ class SiteStatus:
     device_count: int = 0
     devices: list[Device] = field(default_factory=list)  # the most active
     counters: dict[str, int] = field(default_factory=dict)  # records read, and all that was folded or dropped
+    controls: list[str] = field(default_factory=list)  # the ids of the latest controls that it has applied
 
 
 @dataclass(frozen=True, kw_only=True)
