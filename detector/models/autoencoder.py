@@ -1,0 +1,63 @@
+"""A mirrored feed-forward network with ReLU. A row's error is how far its reconstruction lies from it."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from detector.models.interface import Fit, Recipe, Weights, mean_square
+from wire.records import Matrix
+
+LAYERS = 4
+_WIDTHS = {"default": (32, 16, 32), "paper": (64, 32, 64)}  # the paper's text gives no sizes
+_BATCH, _RATE = 128, 0.01
+_STEPS_PER_COLUMN, _STEPS = 16, (300, 1200)  # set by width and not by length, so that training time is bounded
+
+
+def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
+    from detector.models.descent import Adam, shuffled_batches
+
+    random = np.random.default_rng(seed)
+    paper = recipe == "paper"
+    initial = _initial_weights((rows.shape[1], *_WIDTHS[recipe], rows.shape[1]), random)
+    if not paper:  # start from the mean row, with inputs centred, which saves most of the steps
+        initial["bias0"] -= rows.mean(0) @ initial["weight0"]
+        initial[f"bias{LAYERS - 1}"] = rows.mean(0)
+    adam = Adam(initial, betas=(0.5, 0.999) if paper else (0.9, 0.99))
+    size = 2048 if paper else _BATCH
+    per_epoch = math.ceil(len(rows) / size)
+    steps = 20 * per_epoch if paper else int(np.clip(_STEPS_PER_COLUMN * rows.shape[1], *_STEPS))
+    losses: dict[str, list[float]] = {"training": [], "validation": []}
+    for first in range(0, steps, per_epoch):
+        seen = []
+        for step, batch in zip(range(first, steps), shuffled_batches(rows, size, random), strict=False):
+            loss = (_reconstruct(adam.tensors, batch) - batch).square().mean()
+            adam.step(loss, 0.0002 if paper else _RATE * min(1, 2 * (1 - step / steps)))
+            seen.append(loss.item())
+        losses["training"].append(sum(seen) / len(seen))
+        losses["validation"].append(float(errors(adam.arrays, held_out).mean()))
+    return Fit(adam.arrays, losses)
+
+
+def errors(weights: Weights, rows: Matrix) -> Matrix:
+    residuals = _reconstruct(weights, rows)
+    residuals -= rows
+    return mean_square(residuals)[..., None]
+
+
+def _reconstruct(weights: Weights, signal: Any) -> Any:
+    """Runs on NumPy arrays and on torch tensors alike."""
+    for layer in range(LAYERS):
+        signal = (signal.clip(0) if layer else signal) @ weights[f"weight{layer}"]
+        signal += weights[f"bias{layer}"]
+    return signal
+
+
+def _initial_weights(widths: tuple[int, ...], random: np.random.Generator) -> Weights:
+    """As torch.nn.Linear draws them."""
+    weights = {}
+    for layer, (inputs, outputs) in enumerate(pairwise(widths)):
+        weights[f"weight{layer}"] = random.uniform(-1, 1, (inputs, outputs)) / math.sqrt(inputs)
+        weights[f"bias{layer}"] = random.uniform(-1, 1, outputs) / math.sqrt(inputs)
+    return weights
