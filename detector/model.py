@@ -21,9 +21,9 @@ MAX_FILE_BYTES = 64 << 20
 QUANTILE = 0.995
 _HELD_OUT_SHARE = 0.2
 _CALIBRATION_POINTS = 2048
-# BLAS rounds differently for different shapes, so every product is taken over a block of exactly this many rows.
-_BLOCK = 48
-_PIECE = 16 * _BLOCK  # rows scored at a time: they stay in the processor's cache
+# BLAS rounds differently with the shape of a product, and with a row's place in one of more than 8 rows.
+_BLOCK = 8
+_PIECE = 128 * _BLOCK  # rows scored at a time: they stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)

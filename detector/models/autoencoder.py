@@ -49,7 +49,7 @@ def errors(weights: Weights, rows: Matrix) -> Matrix:
 def _reconstruct(weights: Weights, signal: Any) -> Any:
     """Runs on NumPy arrays and on torch tensors alike."""
     for layer in range(LAYERS):
-        signal = (signal.clip(0) if layer else signal) @ weights[f"weight{layer}"]
+        signal = (signal.clip(0, math.inf) if layer else signal) @ weights[f"weight{layer}"]
         signal += weights[f"bias{layer}"]
     return signal
 
