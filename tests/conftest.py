@@ -2,3 +2,5 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+pytest_plugins = ["tests.kafka_fixtures"]
