@@ -11,6 +11,10 @@ Partitions = Annotated[
     int,
     typer.Option("--partitions", min=1, max=4096, metavar="N", help="For new topics: the most workers that can share."),
 ]
+Metrics = Annotated[
+    str | None,
+    typer.Option("--metrics", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here."),
+]
 
 
 @app.command()
