@@ -1,0 +1,74 @@
+"""Packet captures: frames are found, their headers decoded, and the packets summed into slices."""
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from producers.packets.frames import read_frames, recognise
+from producers.packets.headers import Bytes, Frames, decode
+from producers.packets.meter import Meter
+from producers.tally import Tally
+from wire.addresses import format_address
+from wire.batch import Chunk
+from wire.errors import InputError
+from wire.records import UDP, Flows, new_flows
+
+__all__ = ["datagrams", "meter", "read", "read_packets", "recognise"]
+
+CHUNK_RECORDS = 8192  # a chunk waits for this many, unless the stream pauses
+_UDP_HEADER = 8
+
+
+def read(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Chunk]:
+    return meter(read_packets(stream, name, tally), tally)
+
+
+def read_packets(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Flows]:
+    """One record for each IP packet, valid until the next step. No records means that the stream has paused."""
+    return (packets for _, _, packets in _decoded(stream, name, tally))
+
+
+def meter(blocks: Iterable[Flows], tally: Tally) -> Iterator[Chunk]:
+    table = Meter()
+    for packets in blocks:
+        table.add(packets)
+        if table.ready >= (CHUNK_RECORDS if len(packets) else 1):
+            yield table.take()
+    table.finish()
+    if table.ready:
+        yield table.take()
+    if table.clock_steps:
+        tally.notes.append(
+            f"the capture's clock steps back ({table.clock_steps:,} times); what follows is timed as if it had run on"
+        )
+
+
+def datagrams(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[int, str, int, bytes]]:
+    """The time, sender's address and port, and payload of each whole UDP datagram."""
+    for data, frames, packets in _decoded(stream, name, tally):
+        chosen = np.flatnonzero((packets["protocol"] == UDP) & (packets["fragment"] == 0))
+        senders = packets[["start", "src_high", "src_low", "src_port"]][chosen].tolist()
+        for (time, high, low, port), (at, kept) in zip(senders, frames[["at", "kept"]][chosen].tolist(), strict=True):
+            datagram = data[at : at + kept].tobytes()
+            if _UDP_HEADER <= (length := int.from_bytes(datagram[4:6])) <= kept:
+                yield time, format_address(high, low), port, datagram[_UDP_HEADER:length]
+            else:
+                tally.skipped["UDP datagrams that are fragmented or cut short"] += 1
+
+
+def _decoded(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Bytes, Frames, Flows]]:
+    scratch = new_flows(0)
+    before, faults, understood = tally.skipped.copy(), len(tally.faults), False
+    for data, frames in read_frames(stream, name, tally):
+        if len(frames) > len(scratch):
+            scratch = new_flows(2 * len(frames))
+        packets = decode(data, frames, scratch, tally)
+        understood |= len(packets) > 0
+        yield data, frames, packets
+    if understood:
+        return
+    if len(tally.faults) > faults:
+        raise InputError(tally.faults.pop())
+    found = ", ".join(f"{count:,} {cause}" for cause, count in (tally.skipped - before).items())
+    raise InputError(f"{name}: no IP packets, only {found}" if found else f"{name}: the capture has no packets")

@@ -1,0 +1,144 @@
+"""Sum packets into one flow record for each conversation, set of TCP flags and slice of time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wire.batch import Chunk
+from wire.jit import leaf
+from wire.records import FLOW, SLICE, Flows
+from wire.times import SECOND
+
+TABLE_RECORDS = 1 << 15  # in one slice; past this the table starts afresh, so a conversation may get several records
+REORDERING = 2 * SECOND  # a packet up to this late counts in the open slice; a later one means that the clock stepped
+
+_SLOT_BITS = 16
+_PROBES = 16  # bounds the work for a packet, even if a sender picks addresses that collide
+_MIX = 0x2545F4914F6CDD1D
+_STATE = np.dtype(
+    [
+        ("slice", "i8"),  # when the open slice starts
+        ("shift", "i8"),  # added to the packets' times since their clock stepped back
+        ("steps", "i8"),  # how often it did
+        ("closed", "i8"),  # records before this position are final
+        ("count", "i8"),
+        ("taken", "i8"),  # records that left earlier buffers: a slot holds this plus a position, so none is cleared
+    ]
+)
+
+
+class Meter:
+    """The records depend on the packets and their order alone, never on how they are grouped into calls."""
+
+    def __init__(self) -> None:
+        self._state = np.zeros(1, _STATE)
+        self._slots = np.full(1 << _SLOT_BITS, -1, np.int64)
+        self._records = np.empty(0, FLOW)
+        self._first = 0  # of the records not yet taken
+
+    @property
+    def ready(self) -> int:
+        """How many records `take` would return."""
+        return int(self._state["closed"][0]) - self._first
+
+    @property
+    def clock_steps(self) -> int:
+        return int(self._state["steps"][0])
+
+    def add(self, packets: Flows) -> None:
+        if self._state["count"][0] + len(packets) > len(self._records):
+            self._renew(len(packets))
+        _add(packets, self._records, self._slots, self._state)
+
+    def advance(self, time: int) -> None:
+        """Close the open slice if the packets' clock has passed its end."""
+        _open_slice(time, self._state[0])
+
+    def finish(self) -> None:
+        self._state["slice"] += SLICE
+        self._state["closed"] = self._state["count"]
+
+    def take(self) -> Chunk:
+        records = self._records[self._first : self._first + self.ready]
+        self._first += len(records)
+        return Chunk(records, sliced=True, watermark=int(self._state["slice"][0]))
+
+    def _renew(self, room: int) -> None:
+        """Chunks are views of the buffer, so a full one is left to them."""
+        state = self._state[0]
+        pending = self._records[self._first : state["count"]]
+        self._records = np.empty(2 * (len(pending) + room) + TABLE_RECORDS, FLOW)
+        self._records[: len(pending)].view(np.uint8)[:] = pending.view(np.uint8)
+        state["taken"] += self._first
+        state["closed"] -= self._first
+        state["count"] -= self._first
+        self._first = 0
+
+
+@leaf
+def _add(packets: Flows, records: Flows, slots: NDArray[np.int64], states: NDArray[np.void]) -> None:
+    state = states[0]
+    for packet in packets:
+        time = packet["start"]
+        if not state["slice"] <= time < state["slice"] + SLICE:
+            time = _open_slice(time, state)
+        if state["count"] - state["closed"] == TABLE_RECORDS:
+            state["closed"] = state["count"]
+        slot = _hash(packet)
+        for _ in range(_PROBES):
+            slot = (slot + 1) & (len(slots) - 1)
+            position = slots[slot] - state["taken"]
+            if position < state["closed"] or _same(records[position], packet):
+                break
+        else:
+            position = -1
+        if position >= state["closed"]:
+            record = records[position]
+            record["packets"] += packet["packets"]
+            record["bytes"] += packet["bytes"]
+            record["start"], record["end"] = min(record["start"], time), max(record["end"], time)
+        else:
+            position = state["count"]
+            records[position] = packet
+            records[position]["start"] = records[position]["end"] = time
+            slots[slot] = state["taken"] + position
+            state["count"] += 1
+
+
+@leaf
+def _open_slice(time: int, state: np.void) -> int:
+    """Move on to the slice of this time, and return the time as recorded, which never leaves a slice backwards."""
+    if time >= state["slice"] - REORDERING:
+        state["shift"] = 0
+    elif time + state["shift"] < state["slice"] - REORDERING:
+        state["shift"] = state["slice"] + SLICE - time
+        state["steps"] += 1
+    time = max(time + state["shift"], state["slice"])
+    if time >= state["slice"] + SLICE:
+        state["slice"], state["closed"] = time - time % SLICE, state["count"]
+    return time
+
+
+@leaf
+def _hash(packet: np.void) -> int:
+    mix = np.uint64(_MIX)
+    rest = packet["src_port"] << 32 | packet["dst_port"] << 16 | packet["protocol"] << 8 | packet["tcp_flags"]
+    value = (packet["src_low"] * mix + packet["src_high"]) * mix
+    value = ((value ^ value >> np.uint64(32)) + packet["dst_low"]) * mix + packet["dst_high"]
+    value = ((value ^ value >> np.uint64(32)) + np.uint64(rest)) * mix
+    return np.int64(value >> np.uint64(64 - _SLOT_BITS))  # type: ignore[return-value]
+
+
+@leaf
+def _same(record: np.void, packet: np.void) -> bool:
+    return bool(
+        record["src_low"] == packet["src_low"]
+        and record["dst_low"] == packet["dst_low"]
+        and record["src_port"] == packet["src_port"]
+        and record["dst_port"] == packet["dst_port"]
+        and record["tcp_flags"] == packet["tcp_flags"]
+        and record["protocol"] == packet["protocol"]
+        and record["fragment"] == packet["fragment"]
+        and record["src_high"] == packet["src_high"]
+        and record["dst_high"] == packet["dst_high"]
+        and record["src_mac"] == packet["src_mac"]
+    )
