@@ -1,0 +1,77 @@
+"""A site's way to Kafka. It signs batches, outlasts outages and bounds what a flood can make it send."""
+
+import hashlib
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from producers.uplink.courier import Courier
+from producers.uplink.outbox import Outbox
+from producers.uplink.spool import Message, Spool
+from wire import signing
+from wire.batch import Batch
+from wire.codec import encode_batch
+from wire.connection import Connection
+from wire.errors import ServiceError
+from wire.probe import Refused, probe
+
+
+class Uplink:
+    """Use it in a `with` block, from one thread.
+
+    A live batch never waits, and what is unsent at the end stays in the spool for the next start. A replay loses
+    nothing: `send` waits for room, and leaving the block waits for the broker or raises ServiceError.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._couriers: dict[bool, Courier] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            probe(self._connection)
+        except Refused:
+            raise
+        except ServiceError:
+            pass  # an outage, which the courier reports and outlasts
+        if spool_path(self._connection).exists():
+            self._courier(live=True)
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._cleanup:
+            if error_type is None:
+                for courier in self._couriers.values():
+                    courier.finish()
+
+    def send(self, batch: Batch) -> None:
+        site, body = batch.origin.site, encode_batch(batch)
+        message = Message(site, len(batch.chunk.records), self._sign(site, body), body)
+        self._courier(live=batch.origin.live).put(message)
+
+    def _sign(self, site: str, body: bytes) -> bytes | None:
+        key, secret = self._connection.site_key, self._connection.signing_secret
+        if key:
+            signing.check_key(key, site)
+        elif secret:
+            key = signing.derive_key(secret, site)
+        return signing.sign(key, body)[1] if key else None
+
+    def _courier(self, *, live: bool) -> Courier:
+        if live not in self._couriers:
+            # A replay that was cut short is run again from its files, so its spool is not kept.
+            spool = Spool(spool_path(self._connection) if live else None, self._connection.spool_megabytes << 20)
+            self._couriers[live] = Courier(self._connection, Outbox(spool, live=live))
+            self._cleanup.callback(self._couriers[live].close)
+        return self._couriers[live]
+
+
+def spool_path(connection: Connection) -> Path:
+    """One spool for each cluster, so that a trial against another one cannot take a site's batches."""
+    addresses = ",".join(sorted(connection.brokers.lower().split(",")))
+    name = re.sub(r"\W", "-", addresses)[:60]
+    return (
+        connection.spool_dir.expanduser() / f"{name}-{hashlib.sha256(addresses.encode()).hexdigest()[:8]}" / "spool.db"
+    )

@@ -1,0 +1,96 @@
+"""One connection to Kafka. It sends a window of messages and waits for the answer; it repeats nothing by itself."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from kafka import errors
+
+from producers.uplink import metrics
+from producers.uplink.spool import Message
+from wire import kafka, signing, topics
+from wire.connection import Connection
+from wire.errors import ServiceError
+from wire.probe import NoAnswer, Refused, probe
+
+ANSWER_SECONDS = 60  # a full window takes this long at 120 kbit/s
+_LATE_SECONDS = 2
+_METADATA_SECONDS = 5
+
+
+class TooLarge(ServiceError):
+    """The broker will never take this message."""
+
+
+class Link:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        probe(connection)
+        # Workers take a lower sequence number for a repeat, so a batch must never overtake one that failed.
+        # The long linger makes a window one Kafka batch for each partition, stored whole or not at all.
+        # That leaves nothing for idempotence to do, and with no retries here a failure is seen at once.
+        self._producer = kafka.producer(
+            connection,
+            enable_idempotence=False,
+            retries=0,
+            max_in_flight_requests_per_connection=1,
+            batch_size=2 * kafka.MAX_MESSAGE_BYTES,
+            linger_ms=ANSWER_SECONDS * 1000,
+            request_timeout_ms=ANSWER_SECONDS * 1000,
+            delivery_timeout_ms=2 * ANSWER_SECONDS * 1000,
+            max_block_ms=_METADATA_SECONDS * 1000,
+        )
+
+    def send(self, window: Sequence[Message]) -> Iterator[Message]:
+        """Yield each message as it is acknowledged, in order. Raise at the first that is not."""
+        with self._explained(), metrics.ACKNOWLEDGEMENT.time():
+            self._find_topic()
+            futures = [
+                self._producer.send(topics.RECORDS, message.body, message.site.encode(), _headers(message))
+                for message in window
+            ]
+            self._flush()
+            for message, future in zip(window, futures, strict=True):
+                future.get(0)
+                yield message
+
+    def close(self) -> None:
+        # With anything unsent, kafka-python's own close() raises and leaves its thread running.
+        self._producer._sender.force_close()
+        with suppress(errors.KafkaError):
+            self._producer.close(1)
+
+    def _flush(self) -> None:
+        """The client waits in silence for a broker that left while it was idle, so ask why an answer is late."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(errors.KafkaTimeoutError):
+                self._producer.flush(_LATE_SECONDS)
+                return
+            with suppress(NoAnswer):
+                probe(self._connection)
+        raise NoAnswer(f"Kafka at {self._connection.brokers} acknowledged nothing in {ANSWER_SECONDS} s")
+
+    def _find_topic(self) -> None:
+        try:
+            self._producer.partitions_for(topics.RECORDS)
+        except (errors.KafkaTimeoutError, errors.UnknownTopicOrPartitionError):
+            raise ServiceError(
+                f"Kafka at {self._connection.brokers} shows no topic {topics.RECORDS}: "
+                "start a worker, which creates it, or check the addresses that the brokers advertise"
+            ) from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        where = f"Kafka at {self._connection.brokers}"
+        with kafka.explained(self._connection):
+            try:
+                yield
+            except errors.AuthorizationError:
+                raise Refused(f"{where} does not let this client write to {topics.RECORDS}; check its ACLs") from None
+            except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+                raise TooLarge(f"{where} refused a batch as too large; {topics.RECORDS} must take 1 MiB") from None
+
+
+def _headers(message: Message) -> list[tuple[str, bytes]]:
+    return [(signing.HEADER, message.signature)] if message.signature else []
