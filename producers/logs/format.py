@@ -1,0 +1,92 @@
+"""What the readers of text need to know of a log format, and what the formats have in common."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from producers.tally import Tally
+from wire.columns import Columns, protocol_number
+from wire.records import ICMP, ICMPV6, Flows
+from wire.times import LATEST, SECOND
+
+UNKNOWN_PROTOCOL = 255  # reserved by IANA
+
+
+class Format(ABC):
+    """One instance reads one log. Names match whatever their case and punctuation: `SrcAddr` is `src_addr`."""
+
+    signatures: ClassVar[tuple[tuple[str, ...], ...]]  # a log that has all the fields of one of these is this format
+    texts: ClassVar[tuple[str, ...]]  # the fields that are read; "a/b" is b inside a
+    numbers: ClassVar[tuple[str, ...]]
+    why_empty = ""  # why a log with no flows is a mistake, if it is one
+
+    @abstractmethod
+    def flows(self, columns: Columns, tally: Tally) -> Flows:
+        """One record for each direction that had packets, of each row that is not spoiled."""
+
+    @classmethod
+    def matches(cls, names: Iterable[str]) -> bool:
+        present = set(map(_plain, names))
+        return any(present.issuperset(map(_plain, signature)) for signature in cls.signatures)
+
+    @classmethod
+    def spellings(cls, names: Iterable[str]) -> dict[str, str]:
+        """For each field that is read, its name in a log that has these names."""
+        spelled = {_plain(name): name for name in names}
+        return {field: spelled.get(_plain(field), field) for field in (*cls.texts, *cls.numbers)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9/]", "", name.lower())
+
+
+def protocols(columns: Columns, name: str) -> NDArray[np.uint64]:
+    """Logs have names for many rare protocols. Their packets count all the same."""
+
+    def number(text: str) -> int:
+        try:
+            return protocol_number(text)
+        except ValueError:
+            if text[:1].isalpha() or text[1:2].isalpha():
+                return UNKNOWN_PROTOCOL
+            raise
+
+    return columns.lookup(name, number, "a protocol")
+
+
+def is_icmp(flows: Flows) -> NDArray[np.bool_]:
+    icmp: NDArray[np.bool_] = (flows["protocol"] == ICMP) | (flows["protocol"] == ICMPV6)
+    return icmp
+
+
+def set_icmp(flows: Flows, kind: NDArray[np.generic], code: NDArray[np.generic]) -> None:
+    """ICMP records get their type and code in place of ports."""
+    icmp = is_icmp(flows)
+    flows["dst_port"][icmp] = kind[icmp].astype(np.uint16) << 8 | code[icmp].astype(np.uint8)
+    flows["src_port"][icmp] = 0
+
+
+def set_span(flows: Flows, start: NDArray[np.int64], seconds: NDArray[np.float64]) -> None:
+    flows["start"] = start
+    flows["end"] = np.minimum(start + np.rint(seconds * SECOND), LATEST)
+
+
+def reversed_flows(flows: Flows) -> Flows:
+    """The other direction of each conversation, still to be given its counters."""
+    back = flows.copy()
+    for part in ("high", "low", "port"):
+        back[f"src_{part}"], back[f"dst_{part}"] = flows[f"dst_{part}"], flows[f"src_{part}"]
+    return back
+
+
+def with_packets(columns: Columns, *directions: Flows) -> Flows:
+    """The good rows' records, in the log's order, each direction beside the other."""
+    keep = np.column_stack([(flows["packets"] > 0) & ~columns.spoiled for flows in directions])
+    # As plain bytes, because NumPy copies structured records field by field.
+    whole = np.column_stack([flows.view(f"V{flows.itemsize}") for flows in directions])
+    kept: Flows = whole[keep].view(directions[0].dtype)
+    return kept

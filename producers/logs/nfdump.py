@@ -1,0 +1,74 @@
+"""`nfdump -o csv`: the 48 columns of versions up to 1.7.4, and the short layout of later ones."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from producers.logs.format import Format, is_icmp, protocols, reversed_flows, set_span, with_packets
+from producers.tally import Tally
+from wire.columns import Columns
+from wire.records import TCP, Flows
+
+# Each field's name in the long layout, and in the short one.
+_NAMES = {
+    "ts": "firstSeen",
+    "td": "duration",
+    "pr": "proto",
+    "sa": "srcAddr",
+    "da": "dstAddr",
+    "sp": "srcPort",
+    "dp": "dstPort",
+    "flg": "flags",
+    "ipkt": "packets",
+    "ibyt": "bytes",
+    "opkt": "outPackets",
+    "obyt": "outBytes",
+    "ismc": "inSrcMac",
+}
+_FLAG_LETTERS = "FSRPAUEC"  # from the lowest bit
+_ROWS_THAT_SHOW_SAMPLING = 16
+
+
+class Nfdump(Format):
+    signatures = (("ts", "sa", "da", "ipkt"), ("firstSeen", "srcAddr", "dstAddr", "packets"))
+    texts = (*_NAMES, *_NAMES.values())
+    numbers = ()
+
+    def __init__(self) -> None:
+        self._rows = self._divisor = 0
+
+    def flows(self, columns: Columns, tally: Tally) -> Flows:
+        name = _NAMES if "srcAddr" in columns else {field: field for field in _NAMES}
+        out = columns.conversations(name["sa"], name["da"], name["sp"], None)
+        set_span(out, columns.times(name["ts"]), columns.numbers(name["td"], 0))
+        out["protocol"] = protocols(columns, name["pr"])
+        out["dst_port"] = columns.numbers(name["dp"], 0, 0xFFFF)
+        if (icmp := is_icmp(out)).any():
+            dotted = icmp & pc.match_substring(columns[name["dp"]].cast("string").fill_null(""), ".").to_numpy(False)
+            out["dst_port"][dotted] = [_icmp_port(text) for text in columns[name["dp"]].filter(dotted).to_pylist()]
+        out["tcp_flags"] = np.where(out["protocol"] == TCP, columns.lookup(name["flg"], _flags, "TCP flags", 0), 0)
+        back = reversed_flows(out)
+        out["packets"], out["bytes"] = columns.counts(name["ipkt"]), columns.counts(name["ibyt"])
+        back["packets"], back["bytes"] = columns.counts(name["opkt"], 0), columns.counts(name["obyt"], 0)
+        out["src_mac"] = columns.macs(name["ismc"])
+        flows = with_packets(columns, out, back)
+        flows["sampling"] = self._sampling(flows)
+        return flows
+
+    def _sampling(self, flows: Flows) -> int:
+        """nfdump multiplies by the sampling rate and does not print it, so it is the counters' common divisor."""
+        self._rows += len(flows)
+        if self._divisor != 1:
+            self._divisor = int(np.gcd.reduce(np.gcd(flows["packets"], flows["bytes"]), initial=self._divisor))
+        return self._divisor if self._rows >= _ROWS_THAT_SHOW_SAMPLING and self._divisor < 1 << 32 else 1
+
+
+def _flags(text: str) -> int:
+    if text[:1].isdigit():
+        return int(text, 0) & 0xFF
+    return sum(1 << _FLAG_LETTERS.index(letter) for letter in set(text.upper()) - {"."})
+
+
+def _icmp_port(text: str) -> int:
+    """The short layout spells type 3, code 13 as 3.13."""
+    kind, _, code = text.strip().partition(".")
+    return (int(kind) << 8 | int(code)) & 0xFFFF if kind.isdecimal() and code.isdecimal() else 0

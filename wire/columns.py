@@ -1,0 +1,178 @@
+"""Columns that others wrote, as text or as numbers, into typed arrays. A bad value spoils its own row only."""
+
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from wire.address_text import parse_addresses
+from wire.records import ICMPV6, Flows, new_flows
+from wire.times import LATEST, SECOND, parse_time
+
+MAX_COUNT = 1 << 53  # numbers pass through float64, which is exact up to here
+_PROTOCOLS = {name[8:]: number for name, number in vars(socket).items() if name.startswith("IPPROTO_")}
+_PROTOCOLS |= {"ICMP6": ICMPV6, "IPV6-ICMP": ICMPV6, "EIGRP": 88, "OSPF": 89, "VRRP": 112, "L2TP": 115}
+
+
+class Columns:
+    """Each method returns a value for every row. With no `default`, a missing value spoils its row."""
+
+    def __init__(self, columns: Mapping[str, pa.Array], rows: int) -> None:
+        self._columns = {name: column for name, column in columns.items() if column.null_count < rows}
+        self._faults: list[tuple[NDArray[np.bool_], str, str]] = []
+        self.spoiled = np.zeros(rows, np.bool_)
+
+    def __len__(self) -> int:
+        return len(self.spoiled)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self._columns[name] if name in self else pa.nulls(len(self), pa.string())
+
+    def keep(self, rows: NDArray[np.bool_]) -> None:
+        """Leave out the other rows, before any value is read."""
+        mask = pa.array(rows)
+        self._columns = {name: column.filter(mask) for name, column in self._columns.items()}
+        self.spoiled = self.spoiled[rows]
+
+    def reasons(self) -> Iterator[tuple[int, str]]:
+        """Each spoiled row, with the first thing that is wrong with it."""
+        for row in np.flatnonzero(self.spoiled).tolist():
+            name, wanted = next((name, wanted) for rows, name, wanted in self._faults if rows[row])
+            value = self[name][row].as_py()
+            yield row, f"{name} is missing" if value is None else f"{name} must be {wanted}, not {str(value)[:40]!r}"
+
+    def spoil(self, rows: NDArray[np.bool_], name: str, wanted: str) -> None:
+        if rows.any():
+            self._faults.append((rows, name, wanted))
+            self.spoiled |= rows
+
+    def numbers(self, name: str, default: float | None = None, limit: float = MAX_COUNT) -> NDArray[np.float64]:
+        def convert(column: pa.Array) -> NDArray[np.float64]:
+            values = _cast(column, pa.float64())
+            values = _each_distinct(column, float) if values is None else values
+            return np.where((values >= 0) & (values <= limit), values, np.nan)
+
+        return self._read(name, convert, default, f"a number from 0 to {limit:.0f}")
+
+    def counts(self, name: str, default: int | None = None, limit: int = MAX_COUNT) -> NDArray[np.uint64]:
+        values = self.numbers(name, default, limit)
+        counts = values.astype(np.uint64)
+        self.spoil(counts != values, name, "a whole number")
+        return counts
+
+    def times(self, name: str, default: int | None = None) -> NDArray[np.int64]:
+        """From RFC 3339, UTC unless it has an offset, or from a number since 1970."""
+        wanted = "a time such as 2026-01-31T12:00:00Z, or seconds since 1970"
+        return self._read(name, _times, default, wanted).astype(np.int64)
+
+    def lookup(
+        self, name: str, parse: Callable[[str], int], wanted: str, default: int | None = None
+    ) -> NDArray[np.uint64]:
+        """For columns with few distinct values. `parse` raises ValueError for a bad one."""
+        return self._read(name, lambda column: _each_distinct(column, parse), default, wanted).astype(np.uint64)
+
+    def macs(self, name: str) -> NDArray[np.uint64]:
+        return self.lookup(name, _mac, "a MAC address", 0)
+
+    def conversations(self, src: str, dst: str, src_port: str, dst_port: str | None) -> Flows:
+        """A new record for each row, with its addresses and ports."""
+        flows = new_flows(len(self))
+        for end, name in (("src", src), ("dst", dst)):
+            halves, valid = parse_addresses(pc.ascii_trim_whitespace(self[name].cast(pa.string()).fill_null("")))
+            self.spoil(~valid, name, "an IP address")
+            flows[f"{end}_high"], flows[f"{end}_low"] = halves.T
+        flows["src_port"] = self.counts(src_port, 0, 0xFFFF)
+        flows["dst_port"] = self.counts(dst_port, 0, 0xFFFF) if dst_port else 0
+        return flows
+
+    def _read(
+        self, name: str, convert: Callable[[pa.Array], NDArray[np.float64]], default: float | None, wanted: str
+    ) -> NDArray[np.float64]:
+        """`convert` gives NaN for both a missing value and a bad one."""
+        if name not in self and default is not None:
+            return np.full(len(self), float(default))
+        column = self[name]
+        values = convert(column)
+        absent = np.isnan(values)
+        if not absent.any():
+            return values
+        self.spoil(absent if default is None else absent & column.is_valid().to_numpy(False), name, wanted)
+        return np.where(absent, default or 0, values)
+
+
+def column_of(values: list[Any]) -> pa.Array:
+    """JSON values as one column: numbers if they all are, and otherwise text."""
+    with suppress(pa.ArrowException, OverflowError):
+        return pa.array(values, pa.string() if isinstance(values[0], str) else pa.float64())
+    return pa.array([value if value is None else str(value) for value in values], pa.string())
+
+
+def protocol_number(text: str) -> int:
+    number = _PROTOCOLS[text.upper()] if text.upper() in _PROTOCOLS else int(text)
+    if not 0 <= number <= 255:
+        raise ValueError(text)
+    return int(number)
+
+
+def _cast(column: pa.Array, *kinds: pa.DataType) -> NDArray[np.float64] | None:
+    """The quick way, which fails for the whole column if one value is odd."""
+    try:
+        column[:1].drop_null().cast(kinds[0])  # Arrow goes through every row before it gives up
+        for kind in kinds:
+            column = column.cast(kind)
+    except pa.ArrowException:
+        return None
+    return np.asarray(column.to_numpy(False), np.float64)
+
+
+def _each_distinct(column: pa.Array, parse: Callable[[str], float]) -> NDArray[np.float64]:
+    encoded = column.dictionary_encode(null_encoding="encode")
+    values = np.full(len(encoded.dictionary), np.nan)
+    for index, text in enumerate(encoded.dictionary.cast(pa.string()).to_pylist()):
+        with suppress(ValueError, OverflowError):
+            values[index] = np.nan if text is None else parse(text.strip())
+    found: NDArray[np.float64] = values[encoded.indices.to_numpy()]
+    return found
+
+
+def _mac(text: str) -> int:
+    octets = bytes.fromhex(text.replace(":", "").replace("-", ""))
+    if len(octets) not in (0, 6):
+        raise ValueError(text)
+    return int.from_bytes(octets)
+
+
+def _times(column: pa.Array) -> NDArray[np.float64]:
+    times = _any_times(column)
+    return np.where((times >= 0) & (times <= LATEST), times, np.nan)
+
+
+def _any_times(column: pa.Array) -> NDArray[np.float64]:
+    if (numbers := _cast(column, pa.float64())) is not None:
+        return _microseconds(numbers)
+    for zone in ("UTC", None):
+        if (times := _cast(column, pa.timestamp("us", zone), pa.int64())) is not None:
+            return times
+    return _each_distinct(column, _time)
+
+
+def _time(text: str) -> float:
+    try:
+        return float(_microseconds(np.array(float(text))))
+    except ValueError:
+        return parse_time(text.upper().replace("/", "-"))
+
+
+def _microseconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Logs count in seconds, milliseconds, microseconds or nanoseconds. For any date after 1973 the size tells."""
+    scale = np.array([SECOND, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], numbers)]
+    rounded: NDArray[np.float64] = np.rint(np.maximum(numbers, -1) * scale)
+    return rounded
