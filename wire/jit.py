@@ -1,6 +1,9 @@
 """numba's compiler, with the options that every kernel uses and with the function's type kept."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -9,10 +12,29 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. The cache notices changes to the kernel's own file only."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    """Compile on first use, and cache on disk."""
+    return _compile(function)
 
 
 def leaf(function: Function) -> Function:
     """A kernel that allocates no array. Without reference counting, passing arrays to it costs nothing."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return _compile(function, _nrt=False)
+
+
+def step(function: Function) -> Function:
+    """A part of a `leaf`, which Python never calls. It compiles faster for having no wrapper and no cache."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # numba's cache notices changes to a kernel's own file only, and would keep old constants from the others.
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent):08x}"
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(Function, compiler(function))
+
+
+@cache
+def _digest(folder: Path) -> int:
+    sources = [*sorted(folder.glob("*.py")), Path(__file__).with_name("records.py")]
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))

@@ -1,0 +1,214 @@
+"""One stream's model: scoring with it, adapting its threshold, and replacing it as the traffic changes."""
+
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detector.model import Model
+from detector.sample import Sample
+from detector.threshold import AdaptiveThreshold
+from detector.training import Job, Trainer
+from detector.vetting import objection
+from wire.errors import InputError
+from wire.events import Training
+from wire.records import Matrix
+from wire.times import format_time
+
+KEPT_MODELS = 4
+KEPT_TRAININGS = 20
+HELD_BACK = 8  # one sampled row in this many checks a new model and does not train it
+
+
+@dataclass(frozen=True)
+class Plan:
+    """When a stream learns. Spans are on the stream's own clock: traffic time, or a count of rows."""
+
+    block: int  # rows between updates. What is learned changes only there, so batch sizes never matter.
+    sample: int
+    least_rows: int  # trusted rows needed to train
+    quantile: float  # of trusted scores, for the threshold
+    first_after: int
+    longest_wait: int  # between scheduled trainings, which come sooner while the stream is young
+    shortest_wait: int  # between a training and one caused by drift
+
+
+@dataclass
+class _Progress:
+    rows: int = 0
+    clock: int = 0
+    time: int = 0  # traffic time, for the record only
+    version: int = 0  # in use
+    attempts: int = 0
+    due: int = 0  # on the clock
+    cause: str = "first"
+    awaited_rows: int = 0  # trusted rows still to come before a due training starts
+    calm_until: int = 0  # on the clock; drift waits for it
+
+
+class Learner:
+    """For each of `blocks(count)`: `score` the rows, decide which to trust, and `learn` them."""
+
+    def __init__(
+        self, columns: tuple[str, ...], model: str | Model, trainer: Trainer, plan: Plan, *, site: str, live: bool
+    ) -> None:
+        self.columns, self._trainer, self._plan, self._live = columns, trainer, plan, live
+        self._kind = model if isinstance(model, str) else model.kind
+        self._stagger = 1 + zlib.crc32(site.encode()) / 2**32 / 4  # so that sites do not all train at once
+        self._at = _Progress(due=plan.first_after)
+        self.models: dict[int, Model] = {}
+        self.trainings: list[Training] = []
+        self.sample = Sample(plan.sample, len(columns))
+        self._block: list[tuple[Matrix, NDArray[np.float32]]] = []
+        self._threshold = AdaptiveThreshold(np.nan, plan.quantile)
+        self._running: tuple[Future[Model], Matrix] | None = None
+        if isinstance(model, Model):
+            self._at.attempts, self.models[1] = 1, model
+            self._use(1)
+
+    @property
+    def version(self) -> int:
+        return self._at.version
+
+    @property
+    def model(self) -> Model | None:
+        return self.models.get(self.version)
+
+    @property
+    def threshold(self) -> float:
+        """NaN without a model, like the scores."""
+        return self._threshold.value
+
+    def blocks(self, count: int) -> Iterator[slice]:
+        """Cut the next rows where the threshold or the model may change."""
+        start = 0
+        while start < count:
+            stop = min(count, start + self._plan.block - self._at.rows % self._plan.block)
+            yield slice(start, stop)
+            start = stop
+
+    def score(self, rows: Matrix) -> NDArray[np.float32]:
+        return model.score(rows) if (model := self.model) else np.full(len(rows), np.nan, np.float32)
+
+    def learn(
+        self, rows: Matrix, scores: NDArray[np.float32], trusted: NDArray[np.bool_], clock: int, time: int = 0
+    ) -> Iterator[Future[Model]]:
+        """Take in one of `blocks`. A replay yields each training, and waits for it when resumed."""
+        at = self._at
+        at.rows, at.clock, at.time = at.rows + len(rows), clock, time
+        self._block.append((rows[trusted], scores[trusted]))
+        if at.rows % self._plan.block == 0:
+            self._close_block()
+            if clock >= at.due and at.awaited_rows <= 0 and len(self.sample.rows) >= self._plan.least_rows:
+                yield from self.train(at.cause)
+        if self._running and self._running[0].done():
+            self._conclude()
+
+    def train(self, cause: str) -> Iterator[Future[Model]]:
+        """Train on the sample now. A live stream goes on scoring meanwhile."""
+        self._close_block()
+        if self._running or len(self.sample.rows) < 2 * HELD_BACK:
+            return
+        self._at.cause = cause
+        held = np.arange(len(self.sample.rows)) % HELD_BACK == 0
+        future = self._trainer(Job(self.sample.rows[~held], self.columns, self._kind, self._at.attempts))
+        self._running = future, self.sample.rows[held]
+        if not self._live:
+            yield future
+            self._conclude()
+
+    def postpone(self, clock: int) -> None:
+        """No training starts by itself before this point on the clock."""
+        self._at.due = max(self._at.due, clock)
+
+    def teach(self, rows: list[list[float]]) -> None:
+        """The operator says that these rows are benign."""
+        if rows and all(len(row) == len(self.columns) for row in rows):
+            self.sample.favour_new_rows()
+            # Repeated, so that they are too many for the threshold to leave out.
+            self.sample.add(np.resize(np.float32(rows), (self._plan.sample // 16, len(self.columns))), self._random())
+            if self.model:
+                self._at.due, self._at.cause = self._at.clock, "benign"
+
+    def roll_back(self, version: int | None) -> None:
+        if version is None:
+            version = max((kept for kept in self.models if kept < self.version), default=0)
+        if version not in self.models:
+            raise InputError(f"no such model to roll back to; the kept versions are {sorted(self.models)}")
+        self._running = None
+        self._use(version)
+        self._at.due = self._at.calm_until = self._at.clock + self._plan.longest_wait
+
+    def summary(self) -> dict[str, Any]:
+        """The model's part of a SiteStatus."""
+        return {
+            "model_version": self.version,
+            "threshold": self.threshold if self.model else None,
+            "kept_versions": sorted(self.models),
+            "trainings": list(self.trainings),
+        }
+
+    def state(self) -> dict[str, Any]:
+        """A training under way is not saved. It is still due after `load`."""
+        return {
+            "progress": asdict(self._at),
+            "models": [(version, model.to_bytes()) for version, model in self.models.items()],
+            "trainings": [asdict(training) for training in self.trainings],
+            "sample": (self.sample.rows, self.sample.seen),
+            "block": [np.concatenate(parts) for parts in zip(*self._block, strict=True)],
+            "threshold": self._threshold.state(),
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._at = _Progress(**state["progress"])
+        self.models = {version: Model.from_bytes(data) for version, data in state["models"]}
+        self.trainings = [Training(**training) for training in state["trainings"]]
+        self.sample.rows, self.sample.seen = state["sample"]
+        self._block = [tuple(state["block"])] if state["block"] else []
+        self._threshold = AdaptiveThreshold(self.model.threshold if self.model else np.nan, self._plan.quantile)
+        self._threshold.load(state["threshold"])
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self._at.rows)
+
+    def _close_block(self) -> None:
+        if not self._block:
+            return
+        rows, scores = (np.concatenate(parts) for parts in zip(*self._block, strict=True))
+        self._block, at = [], self._at
+        self.sample.add(rows, self._random())
+        at.awaited_rows -= len(rows)
+        if self.model and self._threshold.update(scores[np.isfinite(scores)]) and at.cause == "schedule":
+            # Train once the sample holds enough of the new traffic.
+            self.sample.favour_new_rows()
+            at.due, at.cause, at.awaited_rows = at.calm_until, "drift", self._plan.sample // 2
+
+    def _conclude(self) -> None:
+        assert self._running
+        (future, held_back), at = self._running, self._at
+        error = future.exception()
+        self._running = None
+        at.attempts += 1
+        detail = (str(error) or repr(error)) if error else objection(future.result(), self.model, held_back)
+        outcome = "failed" if error else "rejected" if detail else "adopted"
+        time = format_time(at.time) if at.time else None
+        training = Training(at.attempts, self._kind, time, at.cause, outcome, len(self.sample.rows), detail or "")
+        self.trainings = [*self.trainings[1 - KEPT_TRAININGS :], training]
+        if detail:
+            at.due, at.cause = at.clock + self._plan.shortest_wait, "schedule" if self.model else "first"
+            return
+        self.models = dict(list(self.models.items())[1 - KEPT_MODELS :]) | {at.attempts: future.result()}
+        self._use(at.attempts)
+
+    def _use(self, version: int) -> None:
+        at, plan = self._at, self._plan
+        at.version, at.cause, at.awaited_rows = version, "schedule", 0
+        at.calm_until = at.clock + plan.shortest_wait
+        at.due = at.clock + int(self._stagger * min(max(3 * at.clock, plan.shortest_wait), plan.longest_wait))
+        self._threshold = AdaptiveThreshold(self.models[version].threshold, plan.quantile)
+        # Another model gave these scores, so they say nothing about this one's threshold.
+        self._block = [(rows, np.full_like(scores, np.nan)) for rows, scores in self._block]

@@ -1,0 +1,27 @@
+"""A bounded sample of trusted rows to train on."""
+
+import numpy as np
+
+from wire.records import Matrix
+
+LEAST_SHARE = 1 / 32  # of new rows that enter, so that old traffic fades in the end
+
+
+class Sample:
+    """A reservoir that leans towards recent rows."""
+
+    def __init__(self, capacity: int, width: int) -> None:
+        self.capacity = capacity
+        self.rows: Matrix = np.empty((0, width), np.float32)
+        self.seen = 0
+
+    def add(self, rows: Matrix, random: np.random.Generator) -> None:
+        self.seen += len(rows)
+        if room := self.capacity - len(self.rows):
+            self.rows, rows = np.concatenate([self.rows, rows[:room]]), rows[room:]
+        if len(rows):
+            chosen = rows[random.random(len(rows)) < max(self.capacity / self.seen, LEAST_SHARE)]
+            self.rows[random.integers(self.capacity, size=len(chosen))] = chosen
+
+    def favour_new_rows(self) -> None:
+        self.seen = len(self.rows)

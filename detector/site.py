@@ -1,0 +1,140 @@
+"""One site: its live streams, its replays in progress, and what the operator has said about it."""
+
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+from detector import snapshot
+from detector.model import Model
+from detector.output import Output
+from detector.policy import Policy
+from detector.stream import Steps, Stream, StreamName
+from detector.traffic.stream import TrafficStream
+from detector.training import Trainer
+from wire.batch import Batch
+from wire.events import Control, SiteStatus
+from wire.records import Rows
+
+MAX_REPLAYS = 8  # at once; one more finishes the one that has been idle longest
+MAX_RUNS = 256  # whose sequence numbers are remembered
+LIVE = ""  # in place of a run: every live run feeds the same streams
+FLOWS, ROWS = "flows", "rows"
+
+
+class Site:
+    """A function of its state and its input: no I/O and no wall clock."""
+
+    def __init__(self, name: str, model: str | Model, trainer: Trainer) -> None:
+        self.name, self._model, self._trainer = name, model, trainer
+        self.streams: dict[tuple[str, str], Stream] = {}  # by run and kind of record, the most recently fed last
+        self._sequences: dict[str, int] = {}
+        self._policy = Policy()
+        self._counters: Counter[str] = Counter()
+
+    def process(self, batch: Batch) -> Steps:
+        """Exhaust this before the next call. InputError refuses the batch and leaves the site usable."""
+        origin = batch.origin
+        if origin.run and not self._is_new(origin.run, batch.sequence):
+            return
+        run = LIVE if origin.live else origin.run or origin.source
+        if stream := self._stream_for(run, batch):
+            for step in stream.process(batch, self._policy.rules):
+                if isinstance(step, Output) and step.model_changed:
+                    step.statuses.append(self._status(stream))
+                yield step
+        if batch.end and not origin.live:
+            yield from self._finish(run)
+        replays = list(dict.fromkeys(run for run, _ in self.streams if run != LIVE))
+        if len(replays) > MAX_REPLAYS:
+            self._counters["replays cut short"] += 1
+            yield from self._finish(replays[0])
+
+    def finish(self) -> Steps:
+        """Close the live streams too, for a process that keeps no state when it stops."""
+        for run in dict.fromkeys(run for run, _ in self.streams):
+            yield from self._finish(run)
+
+    def apply(self, control: Control) -> Output:
+        """InputError refuses the control. Allow-lists and benign marks also hold for later replays."""
+        output = Output()
+        if not self._policy.record(control):
+            return output
+        for (run, _), stream in self.streams.items():
+            if control.action == "benign" and control.incident:
+                stream.learn_benign(control.incident)
+            elif control.action == "rebaseline" and run == LIVE:
+                output.incidents += stream.rebaseline().incidents
+                output.model_changed = True
+            elif control.action == "rollback" and run == LIVE and stream.learner:
+                stream.learner.roll_back(control.model_version)
+                output.model_changed = True
+        output.statuses = self.status()
+        return output
+
+    def status(self) -> list[SiteStatus]:
+        return [self._status(stream) for stream in self.streams.values()]
+
+    def snapshot(self) -> bytes:
+        streams = [(*key, asdict(stream.name), stream.state()) for key, stream in self.streams.items()]
+        return snapshot.dumps(
+            {
+                "name": self.name,
+                "streams": streams,
+                "sequences": list(self._sequences.items()),
+                "policy": self._policy.state(),
+                "counters": self._counters,
+            }
+        )
+
+    @classmethod
+    def restore(cls, data: bytes, model: str | Model, trainer: Trainer) -> Self:
+        state: dict[str, Any] = snapshot.loads(data)
+        site = cls(state["name"], model, trainer)
+        site._sequences, site._counters = dict(state["sequences"]), Counter(state["counters"])
+        site._policy.load(state["policy"])
+        for run, kind, name, saved in state["streams"]:
+            site.streams[run, kind] = site._new_stream(kind, StreamName(**name))
+            site.streams[run, kind].load(saved)
+        return site
+
+    def _is_new(self, run: str, sequence: int) -> bool:
+        last = self._sequences.pop(run, -1)
+        self._sequences[run] = max(last, sequence)
+        if len(self._sequences) > MAX_RUNS:
+            del self._sequences[next(iter(self._sequences))]
+        if sequence <= last:
+            self._counters["repeated batches"] += 1
+        elif sequence > last + 1:
+            self._counters["missing batches"] += sequence - last - 1
+        return sequence > last
+
+    def _stream_for(self, run: str, batch: Batch) -> Stream | None:
+        records = batch.chunk.records
+        key = run, ROWS if isinstance(records, Rows) else FLOWS
+        stream = self.streams.pop(key, None)
+        if stream is None:
+            if not len(records) and not (batch.origin.live and batch.chunk.watermark):
+                return None
+            name = f"{batch.origin.run or batch.origin.source}/{batch.sequence}"
+            stream = self._new_stream(key[1], StreamName(self.name, name, batch.origin.live))
+            for incident in self._policy.benign:
+                stream.learn_benign(incident)
+        self.streams[key] = stream
+        return stream
+
+    def _new_stream(self, kind: str, name: StreamName) -> Stream:
+        if kind == FLOWS:
+            return TrafficStream(name, self._model, self._trainer)
+        from detector.rows import RowStream
+
+        return RowStream(name, self._model, self._trainer)
+
+    def _finish(self, run: str) -> Steps:
+        for kind in (FLOWS, ROWS):
+            if stream := self.streams.pop((run, kind), None):
+                yield from stream.finish(self._policy.rules)
+                yield Output(statuses=[self._status(stream)])
+
+    def _status(self, stream: Stream) -> SiteStatus:
+        status = stream.status()
+        return replace(status, counters=status.counters | self._counters)

@@ -1,0 +1,64 @@
+"""A threshold that follows a model's scores on trusted rows, and notices when they drift."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LOWEST, HIGHEST = 0.8, 2.0  # times the model's own threshold, so that no ramp can drag it further
+WARM_UP = 16  # blocks before the threshold moves
+HISTORY = 128  # blocks kept. river's state is rebuilt from them, because it can only be saved by pickling.
+PARTS = 8  # ADWIN is given the suspicious share of each part of a block
+DRIFTED_SHARE = 0.05
+
+
+class AdaptiveThreshold:
+    """Each block of trusted scores gives its `quantile`. The threshold is the level that nine blocks in ten stay under."""
+
+    def __init__(self, calibrated: float, quantile: float) -> None:
+        self.value = self._calibrated = calibrated
+        self._quantile = quantile
+        self._history: list[list[float]] = []
+        self._level: Any = None
+        self._drift: Any = None
+
+    def update(self, scores: NDArray[np.float32]) -> bool:
+        """Learn a block. Return whether lastingly more of the trusted rows have become suspicious."""
+        if len(scores) < PARTS:
+            return False
+        rank = int(self._quantile * (len(scores) - 1))
+        shares = (scores[: len(scores) // PARTS * PARTS] > self.value).reshape(PARTS, -1).mean(axis=1)
+        block = [float(np.partition(scores, rank)[rank]), *shares.tolist()]
+        if len(self._history) >= HISTORY:
+            self._history, self._level = self._history[HISTORY // 2 :], None
+        if self._level is None:
+            self._rebuild()
+        self._history.append(block)
+        changed = self._learn(block)
+        if len(self._history) >= WARM_UP:
+            self.value = float(np.float32(np.clip(self._level.get(), *self._bounds())))
+        return changed and bool(self._drift.estimation > DRIFTED_SHARE) and bool(shares.mean() > DRIFTED_SHARE)
+
+    def state(self) -> dict[str, Any]:
+        return {"value": self.value, "history": self._history}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.value, self._history, self._level = state["value"], state["history"], None
+
+    def _bounds(self) -> tuple[float, float]:
+        return LOWEST * self._calibrated, HIGHEST * self._calibrated
+
+    def _rebuild(self) -> None:
+        from river import drift, stats  # a second of start-up that a scan without a model can do without
+
+        self._level, self._drift = stats.Quantile(0.9), drift.ADWIN(clock=PARTS)
+        for block in self._history:
+            self._learn(block)
+
+    def _learn(self, block: list[float]) -> bool:
+        self._level.update(min(block[0], self._bounds()[1]))
+        changed = False
+        for share in block[1:]:
+            self._drift.update(share)
+            changed |= self._drift.drift_detected
+        return changed

@@ -1,0 +1,120 @@
+"""Where a model is trained: here and now, or in a process beside the one that scores."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import IO, Self, TypeAlias
+
+from detector import snapshot
+from detector.model import Model, fit_model
+from wire.records import Matrix
+
+
+@dataclass(frozen=True)
+class Job:
+    rows: Matrix
+    columns: tuple[str, ...]
+    kind: str
+    seed: int
+
+    def run(self) -> Model:
+        return fit_model(self.rows, self.columns, self.kind, self.seed)
+
+    def to_bytes(self) -> bytes:
+        return snapshot.dumps(vars(self))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        fields = snapshot.loads(data)
+        return cls(**fields | {"columns": tuple(fields["columns"])})
+
+
+Trainer: TypeAlias = Callable[[Job], Future[Model]]
+
+
+def train_now(job: Job) -> Future[Model]:
+    """Blocks until the model is trained."""
+    future: Future[Model] = Future()
+    try:
+        future.set_result(job.run())
+    except Exception as error:  # a failed training is recorded, and must not stop detection
+        future.set_exception(error)
+    return future
+
+
+class BackgroundTrainer:
+    """Trains in turn in a child process, so that torch never holds the scoring process's interpreter lock.
+
+    The queue holds at most one job for each stream. The child starts with the first job, and again if it dies.
+    """
+
+    def __init__(self) -> None:
+        self._queue = ThreadPoolExecutor(1, "trainer")
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __call__(self, job: Job) -> Future[Model]:
+        return self._queue.submit(self._train, job)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._queue.shutdown(wait=False, cancel_futures=True)
+        if self._child:
+            self._child.kill()
+        self._queue.shutdown()
+        self._reap()
+
+    def _train(self, job: Job) -> Model:
+        if self._child is None or self._child.poll() is not None:
+            self._reap()
+            # In a session of its own, Ctrl-C reaches only the parent. The child ends when its input does.
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        assert self._child.stdin and self._child.stdout
+        _write(self._child.stdin, job.to_bytes())
+        if not (answer := _read(self._child.stdout)):
+            raise RuntimeError(f"the training process ended with status {self._child.wait()}")
+        result = snapshot.loads(answer)
+        if "error" in result:
+            raise RuntimeError(result["error"])
+        return Model.from_bytes(result["model"])
+
+    def _reap(self) -> None:
+        if self._child:
+            with contextlib.suppress(BrokenPipeError):
+                self._child.communicate()
+
+
+def _write(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(len(message).to_bytes(8) + message)
+    pipe.flush()
+
+
+def _read(pipe: IO[bytes]) -> bytes:
+    return pipe.read(int.from_bytes(pipe.read(8)))
+
+
+def _serve() -> None:
+    os.nice(5)  # scoring comes first
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    while message := _read(sys.stdin.buffer):
+        future = train_now(Job.from_bytes(message))
+        error = future.exception()
+        try:
+            _write(answers, snapshot.dumps({"error": str(error)} if error else {"model": future.result().to_bytes()}))
+        except BrokenPipeError:
+            os._exit(0)  # the parent was killed, and a normal exit would flush into the same pipe
+
+
+if __name__ == "__main__":
+    _serve()
