@@ -19,8 +19,11 @@ class StreamKey(NamedTuple):
     live: bool
 
 
-def stream_key(verdicts: Verdicts) -> StreamKey:
-    return StreamKey(verdicts.site, verdicts.stream, verdicts.live)
+def by_stream(batches: Iterable[Verdicts]) -> dict[StreamKey, list[Verdicts]]:
+    streams: dict[StreamKey, list[Verdicts]] = {}
+    for batch in batches:
+        streams.setdefault(StreamKey(batch.site, batch.stream, batch.live), []).append(batch)
+    return streams
 
 
 def unseen(batches: Iterable[Verdicts], position: int) -> Iterator[Verdicts]:

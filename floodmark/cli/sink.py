@@ -1,3 +1,53 @@
+"""`floodmark sink`: from Kafka to the store, the archive and the notifiers."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from floodmark import settings
+from floodmark.cli import options
+from floodmark.cli.keys import connect
+from floodmark.cli.services import Metrics
+from wire.errors import InputError
+
 app = typer.Typer()
+
+
+@app.command()
+def sink(
+    brokers: options.Brokers = None,
+    store: options.Store = options.DEFAULT_STORE,
+    archive: Annotated[Path | None, typer.Option(metavar="DIR", help="Also archive verdicts as Parquet.")] = None,
+    archive_all: Annotated[bool, typer.Option("--archive-all", help="Do not roll up benign windows.")] = False,
+    archive_days: Annotated[float | None, typer.Option(metavar="N", help="Default: keep the archive.")] = None,
+    verdict_days: Annotated[
+        float | None, typer.Option(metavar="N", help="Keep suspicious verdicts; default 7.")
+    ] = None,
+    series_days: Annotated[float | None, typer.Option(metavar="N", help="Keep sites' charts; default 30.")] = None,
+    metrics: Metrics = None,
+) -> None:
+    """Store what the workers find, and notify whom the settings name."""
+    from floodmark.service import Service
+    from sinks import central, notify
+    from sinks.archive import Archive
+    from sinks.lane import stop_lanes
+    from sinks.retention import Retention
+    from sinks.settings import validated
+    from sinks.store import Store
+    from wire.probe import probe
+
+    if not brokers:
+        raise InputError("a sink reads from Kafka: give --brokers HOST:PORT, or start one with `floodmark broker`")
+    days = {"verdict_days": verdict_days, "series_days": series_days, "archive_days": archive_days}
+    retention = validated(Retention, "retention", {name: value for name, value in days.items() if value is not None})
+    notifiers = notify.configure(settings.load().get("notify", {}))
+    probe(connection := connect(brokers))
+    with Service("sink", metrics) as service, Store(store, from_kafka=True) as opened:
+        parquet = Archive(archive, archive_all, retention.archive_days) if archive else None
+        lanes = central.lanes(connection, opened, retention, parquet, notifiers)
+        for lane in lanes:
+            lane.start()
+        while not service.stop.wait(0.5):
+            service.beat(ready=not any(lane.failure for lane in lanes if lane.name.startswith("store")))
+        stop_lanes(lanes, seconds=20)

@@ -1,13 +1,13 @@
 """The SQL store: a SQLite file or a PostgreSQL database, from one piece of code. Reads are in `queries`."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self, cast
 
 import sqlalchemy as sa
 
 from sinks import clock
+from sinks.retention import STREAM_DAYS, Retention
 from sinks.store import schema
 from sinks.store.database import Database, upsert
 from sinks.store.events import write_events
@@ -19,14 +19,6 @@ from wire.times import format_time
 from wire.verdicts import Verdicts
 
 EXPIRY_STEP = 20_000  # rows deleted in one transaction, so that writers never wait long
-
-
-@dataclass(frozen=True)
-class Retention:
-    """Days from when a row was stored. Incidents, their history and controls are kept for good."""
-
-    verdict_days: float = 7
-    series_days: float = 30
 
 
 class Store:
@@ -56,17 +48,35 @@ class Store:
         with self.database.reading() as connection:
             return [cast(Control, decode_event(body)) for body in connection.scalars(query.offset(after))]
 
+    def identity(self) -> str:
+        """Names this store's position in Kafka, so that a new store starts from the oldest message."""
+        with self.database.reading() as connection:
+            return str(connection.scalar(sa.select(schema.about.c.store_id)))
+
+    def notes(self, owner: str) -> dict[str, str]:
+        query = sa.select(schema.notes.c.key, schema.notes.c.body).filter_by(owner=owner)
+        with self.database.reading() as connection:
+            return {row.key: row.body for row in connection.execute(query)}
+
+    def change_notes(self, owner: str, changes: Mapping[str, str | None]) -> None:
+        """None deletes a note."""
+        kept = [{"owner": owner, "key": key, "body": body} for key, body in changes.items() if body is not None]
+        with self.database.writing() as connection:
+            upsert(connection, schema.notes, kept)
+            if gone := [{"gone": key} for key, body in changes.items() if body is None]:
+                connection.execute(schema.notes.delete().filter_by(owner=owner, key=sa.bindparam("gone")), gone)
+
     def acknowledge(self, incident_id: str) -> None:
         with self.database.writing() as connection:
             connection.execute(
                 schema.incidents.update().filter_by(id=incident_id, review=None).values(review="acknowledged")
             )
 
-    def set_maintenance(self, site: str, until: int, note: str = "") -> None:
+    def set_maintenance(self, site: str, until: str) -> None:
         with self.database.writing() as connection:
-            upsert(connection, schema.maintenance, [{"site": site, "until": format_time(until), "note": note}])
+            upsert(connection, schema.maintenance, [{"site": site, "until": until}])
 
-    def expire(self, retention: Retention = Retention()) -> bool:
+    def expire(self, retention: Retention) -> bool:
         """Delete some of what is past its retention, and say whether more is left."""
         now = clock.now()
         ages = {schema.verdicts: retention.verdict_days, schema.series: retention.series_days}
@@ -76,8 +86,7 @@ class Store:
                 deleted = connection.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(old)))
                 if deleted.rowcount == EXPIRY_STEP:
                     return True
-            # A stream is forgotten only when Kafka can hardly still hold a repeat of it.
-            oldest = max(0, now - int(max(*ages.values(), Retention.series_days) * DAY))
+            oldest = max(0, now - int(max(*ages.values(), STREAM_DAYS) * DAY))
             connection.execute(schema.streams.delete().where(schema.streams.c.stored < oldest))
             connection.execute(schema.silences.delete().where(schema.silences.c.ended < format_time(oldest)))
             connection.execute(schema.workers.delete().where(schema.workers.c.time < format_time(now - DAY)))

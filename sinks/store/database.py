@@ -1,6 +1,7 @@
 """The connection, and the little that differs between SQLite and PostgreSQL."""
 
 import sqlite3
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,15 +55,15 @@ class Database:
         self._engine.dispose()
 
     def _check_schema(self, connection: sa.Connection) -> None:
-        if not sa.inspect(connection).has_table(schema.version.name):
+        if not sa.inspect(connection).has_table(schema.about.name):
             connection.exec_driver_sql(_WRITE_LOCK[connection.dialect.name])
             tables = set(sa.inspect(connection).get_table_names())
-            if schema.version.name not in tables:  # or another process made them while this one waited
+            if schema.about.name not in tables:  # or another process made them while this one waited
                 if not self._create or tables & schema.metadata.tables.keys():
                     raise InputError(f"{self.name} is not a floodmark store")
                 schema.metadata.create_all(connection)
-                connection.execute(schema.version.insert().values(version=schema.VERSION))
-        found = connection.scalar(sa.select(schema.version))
+                connection.execute(schema.about.insert().values(version=schema.VERSION, store_id=uuid.uuid4().hex))
+        found = connection.scalar(sa.select(schema.about.c.version))
         connection.commit()
         if found != schema.VERSION:
             raise InputError(f"{self.name} has schema version {found}; this floodmark reads version {schema.VERSION}")

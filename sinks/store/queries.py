@@ -55,12 +55,12 @@ class SiteSummary:
     maintenance_until: str | None
 
 
-def _current(chosen: Any) -> sa.Select[Any]:
+def _current(chosen: Any) -> sa.Select[*tuple[Any, ...]]:
     latest = (history.c.id == chosen.c.id) & (history.c.revision == chosen.c.revision)
     return sa.select(history.c.body, chosen.c.review).join_from(chosen, history, latest)
 
 
-def _matching(search: Search) -> sa.Select[Any]:
+def _matching(search: Search) -> sa.Select[*tuple[Any, ...]]:
     equal = {name: getattr(search, name) for name in ("site", "host", "vector", "direction", "live")}
     query = sa.select(incidents).filter_by(**{name: value for name, value in equal.items() if value is not None})
     if search.state:
@@ -106,7 +106,7 @@ def fleet(store: Store, site: str | None = None) -> list[SiteSummary]:
     counted = sa.select(*key, sa.func.count()).where(_STATES["open"], incidents.c.review.is_distinct_from("benign"))
     attacks = {(name, live): count for name, live, count in rows(store, counted.filter_by(**only).group_by(*key))}
     until = in_maintenance(store)
-    query = sa.select(sites.c["site", "live", "state", "time", "model_version", "device_count"]).filter_by(**only)
+    query = sa.select(*sites.c["site", "live", "state", "time", "model_version", "device_count"]).filter_by(**only)
     summaries = []
     for name, live, state, *details in rows(store, query):
         count = attacks.get((name, live), 0)
@@ -121,7 +121,7 @@ def site_status(store: Store, site: str, live: bool) -> SiteStatus | None:
 
 
 def site_silences(store: Store, site: str, limit: int) -> list[dict[str, Any]]:
-    query = sa.select(silences.c["started", "ended"]).filter_by(site=site).order_by(silences.c.started.desc())
+    query = sa.select(silences.c.started, silences.c.ended).filter_by(site=site).order_by(silences.c.started.desc())
     return [row._asdict() for row in rows(store, query.limit(limit))]
 
 
@@ -140,10 +140,10 @@ class NotFound(InputError):
     pass
 
 
-def rows(store: Store, query: sa.Select[Any]) -> list[sa.Row[Any]]:
+def rows(store: Store, query: sa.Executable) -> list[Any]:
     with store.database.reading() as connection:
         return list(connection.execute(query).all())
 
 
-def _stored(store: Store, query: sa.Select[Any]) -> list[Stored]:
+def _stored(store: Store, query: sa.Executable) -> list[Stored]:
     return [Stored(cast(Incident, decode_event(row.body)), row.review) for row in rows(store, query)]

@@ -16,7 +16,7 @@ def _required(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
-version = Table("floodmark_version", metadata, _required("version", Integer))
+about = Table("floodmark", metadata, _required("version", Integer), _required("store_id"))
 
 # Only what is searched by. The rest is in the history, which keeps this table quick to scan.
 incidents = Table(
@@ -57,7 +57,10 @@ Index("silences_by_site", silences.c.site, silences.c.started)
 
 workers = Table("workers", metadata, _key("worker"), _required("time"))
 
-maintenance = Table("maintenance", metadata, _key("site"), _required("until"), _required("note"))
+maintenance = Table("maintenance", metadata, _key("site"), _required("until"))
+
+# What each notifier must remember across a restart: the alerts that are firing, the hosts that are banned.
+notes = Table("notifier_notes", metadata, _key("owner"), _key("key"), _required("body"))
 
 controls = Table(
     "controls",
@@ -69,7 +72,7 @@ controls = Table(
     _required("body"),
 )
 
-# `stored` is the wall clock. Retention goes by it, or a replay of an old recording would expire on arrival.
+# `stored` is the wall clock, by which rows expire.
 streams = Table(
     "streams",
     metadata,

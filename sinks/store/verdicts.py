@@ -1,6 +1,5 @@
 """Verdicts into rows: the suspicious and the flood-shaped one by one, and all of them as sums by the minute."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,16 +9,13 @@ import sqlalchemy as sa
 
 from sinks.store import schema
 from sinks.store.database import append, insert
-from sinks.streams import MINUTE, StreamKey, stream_key, unseen
+from sinks.streams import MINUTE, StreamKey, by_stream, unseen
 from wire.verdicts import INBOUND, Verdicts
 
 
 def write_verdicts(connection: sa.Connection, batches: Iterable[Verdicts], now: int) -> None:
-    by_stream: dict[StreamKey, list[Verdicts]] = defaultdict(list)
-    for batch in batches:
-        by_stream[stream_key(batch)].append(batch)
     positions, sums = [], []
-    for key, own in by_stream.items():
+    for key, own in by_stream(batches).items():
         stream, position = _find_stream(connection, key)
         for run in unseen(own, position):
             position = run.first + len(run.rows)

@@ -1,0 +1,34 @@
+"""The lanes of `floodmark sink`: Kafka to the store, the archive and each notifier."""
+
+from collections.abc import Mapping
+
+from sinks import clock
+from sinks.archive import Archive
+from sinks.kafka_feed import KafkaFeed
+from sinks.lane import Lane, Sink
+from sinks.local import QueueFeed
+from sinks.notify import Settings, notifiers
+from sinks.retention import Retention
+from sinks.store import Store
+from sinks.store.sink import StoreSink
+from sinks.streams import MINUTE
+from wire import topics
+from wire.connection import Connection
+
+NEW_NOTIFIER_LOOKS_BACK = 60 * MINUTE  # it should not page anyone about last month
+
+
+def lanes(
+    connection: Connection, store: Store, retention: Retention, archive: Archive | None, notify: Mapping[str, Settings]
+) -> list[Lane]:
+    def lane(sink: Sink, group: str, since: int = 0) -> Lane:
+        return Lane(KafkaFeed(connection, sink.name, group, sink.topics, since) if sink.topics else QueueFeed(), sink)
+
+    # Two lanes into the store, so that an incident never waits behind a backlog of verdicts.
+    parts = {"store": (topics.ALERTS, topics.STATUS, topics.CONTROL), "store-verdicts": (topics.VERDICTS,)}
+    identity, since = store.identity(), clock.now() - NEW_NOTIFIER_LOOKS_BACK
+    return [
+        *(lane(StoreSink(name, read, store, retention), f"{name}.{identity}") for name, read in parts.items()),
+        *([lane(archive, f"archive.{archive.identity}")] if archive else []),
+        *(lane(sink, f"{sink.name}.{identity}", since) for sink in notifiers(notify, store)),
+    ]

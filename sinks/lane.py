@@ -1,0 +1,113 @@
+"""A lane carries messages from one feed to one sink, in a thread of its own, so that a dead sink holds up no other."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
+
+from prometheus_client import Counter, Gauge
+
+from sinks.clock import Timer
+from wire.errors import FloodmarkError
+from wire.events import Event
+from wire.verdicts import Verdicts
+
+Message: TypeAlias = Event | Verdicts
+
+MAX_GATHERED_BYTES = 64 << 20
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 30
+
+DELIVERED = Counter("floodmark_sink_messages", "Messages that a sink has dealt with.", ["sink"])
+FAILURES = Counter("floodmark_sink_failures", "Attempts that failed and will be repeated.", ["sink"])
+DROPPED = Counter("floodmark_sink_dropped", "Messages that a sink gave up on.", ["sink", "cause"])
+UP = Gauge("floodmark_sink_up", "1 unless the sink's last attempt failed.", ["sink"])
+log = logging.getLogger(__name__)
+
+
+class Sink(ABC):
+    name: str
+    topics: Sequence[str]
+    pause: float  # seconds between two writes; what arrives meanwhile goes in one
+
+    @abstractmethod
+    def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
+        """Say whether all so far is durable. Called with nothing when idle, and again with the same if it raises."""
+
+
+class Feed(Protocol):
+    def take(self) -> list[Message]:
+        """What has arrived, after a wait of a second at most."""
+
+    def commit(self) -> None:
+        """All that was taken is safe, and need not come again."""
+
+    def close(self) -> None: ...
+
+
+def weight(message: Message) -> int:
+    """Roughly its bytes in memory."""
+    return 500 + message.rows.nbytes if isinstance(message, Verdicts) else 8000
+
+
+class Lane(threading.Thread):
+    def __init__(self, feed: Feed, sink: Sink) -> None:
+        super().__init__(name=sink.name, daemon=True)
+        self.stopping = threading.Event()
+        self.failure: str | None = None  # of the last attempt
+        self._feed, self._sink = feed, sink
+        self._pause = Timer(sink.pause)
+        self._gathered: list[Message] = []
+        self._weight = 0
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            self._persist(self._gather)
+            if self._pause.due or self._weight >= MAX_GATHERED_BYTES:
+                self._persist(self._deliver)
+        self._attempt(self._deliver)
+        self._feed.close()
+
+    def _gather(self) -> None:
+        taken = self._feed.take()
+        self._gathered += taken
+        self._weight += sum(map(weight, taken))
+
+    def _deliver(self) -> None:
+        events = [message for message in self._gathered if not isinstance(message, Verdicts)]
+        verdicts = [message for message in self._gathered if isinstance(message, Verdicts)]
+        durable = self._sink.write(events, verdicts)
+        if self._gathered:
+            DELIVERED.labels(self.name).inc(len(self._gathered))
+            self._gathered, self._weight = [], 0
+            self._pause.restart()
+        if durable:
+            self._feed.commit()
+
+    def _persist(self, step: Callable[[], None]) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while not self._attempt(step) and not self.stopping.wait(delay):
+            delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+
+    def _attempt(self, step: Callable[[], None]) -> bool:
+        try:
+            step()
+        except Exception as error:
+            self.failure = str(error)
+            FAILURES.labels(self.name).inc()
+            expected = isinstance(error, FloodmarkError | OSError)
+            log.warning("%s failed: %s", self.name, error, extra={"sink": self.name}, exc_info=not expected)
+        else:
+            self.failure = None
+        UP.labels(self.name).set(self.failure is None)
+        return self.failure is None
+
+
+def stop_lanes(lanes: Sequence[Lane], seconds: float) -> None:
+    """Let each deliver what it holds, for this long at most."""
+    deadline = time.monotonic() + seconds
+    for lane in lanes:
+        lane.stopping.set()
+    for lane in lanes:
+        lane.join(max(0, deadline - time.monotonic()))

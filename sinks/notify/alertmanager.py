@@ -1,0 +1,55 @@
+"""Prometheus Alertmanager's v2 API. An alert is sent again while it fires, and lapses if that stops."""
+
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AnyHttpUrl, Field
+
+from sinks import clock, describe
+from sinks.notify.notifier import Alert, Change, Notifier, NotifierSettings, is_open
+from sinks.notify.web import post
+from sinks.store import Store
+from wire.events import Incident
+from wire.times import SECOND, format_time
+
+
+class AlertmanagerSettings(NotifierSettings, frozen=True):
+    url: AnyHttpUrl
+    resend_seconds: Annotated[float, Field(ge=1, le=3600)] = 60
+
+    def build(self, name: str, store: Store) -> "Alertmanager":
+        return Alertmanager(name, self, store)
+
+
+class Alertmanager(Notifier[AlertmanagerSettings]):
+    def __init__(self, name: str, settings: AlertmanagerSettings, store: Store) -> None:
+        super().__init__(name, settings, store)
+        self._url = f"{str(settings.url).rstrip('/').removesuffix('/api/v2/alerts')}/api/v2/alerts"
+        self._resend = clock.Timer(settings.resend_seconds)
+
+    def send(self, changes: list[Change]) -> None:
+        # One that ended before it could be sent fires until it lapses. Sent as resolved, it would page nobody.
+        self._post([self._alert(change.alert, is_open(change.alert) or change.first) for change in changes])
+
+    def tick(self) -> None:
+        if self._resend.due:
+            self._post([self._alert(alert, firing=True) for alert in self.firing()])
+            self._resend.restart()
+
+    def _post(self, alerts: list[dict[str, Any]]) -> None:
+        for start in range(0, len(alerts), self.per_message):
+            post(self._url, orjson.dumps(alerts[start : start + self.per_message]))
+
+    def _alert(self, alert: Alert, firing: bool) -> dict[str, Any]:
+        """Labels identify an alert, so whatever a later revision may change is an annotation."""
+        labels = {"alertname": "FloodmarkSiteSilent", "severity": "warning", "site": alert.site}
+        annotations = {"summary": describe.headline(alert)}
+        if isinstance(alert, Incident):
+            labels |= {"alertname": "FloodmarkIncident", "severity": "critical", "incident": alert.id}
+            labels |= {"direction": alert.direction} | ({"host": alert.host} if alert.host else {})
+            annotations |= {"vector": alert.vector, "description": describe.report(alert)}
+        now = clock.now()
+        lifetime = int(4 * self.settings.resend_seconds * SECOND) if firing else 0
+        latest_start = format_time(now - SECOND)  # a site's clock may be ahead, and a start after the end is refused
+        times = {"startsAt": min(alert.started or latest_start, latest_start), "endsAt": format_time(now + lifetime)}
+        return {"labels": labels, "annotations": annotations, **times}

@@ -1,0 +1,153 @@
+"""A hook for scripts written for FastNetMon: `SCRIPT ip incoming|outgoing pps ban|unban`, the report on stdin.
+
+Such scripts cut hosts off. So a ban is recorded before the script runs, and is lifted even after a restart.
+It lasts a fixed time: a ban hides the flood, so lifting it when the incident ends would only make it flap.
+"""
+
+import ipaddress
+import logging
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, IPvAnyNetwork, TypeAdapter
+
+from sinks import clock, describe
+from sinks.lane import DROPPED
+from sinks.notify.notifier import Change, Commas, Notifier, NotifierSettings
+from sinks.store import Store
+from wire.errors import ServiceError
+from wire.events import Event, Incident
+from wire.times import SECOND
+from wire.verdicts import Verdicts
+
+TIMEOUT_SECONDS = 30
+log = logging.getLogger(__name__)
+
+
+def _executable(path: Path) -> Path:
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise ValueError(f"{path} is not an executable file")
+    return path.absolute()
+
+
+class ScriptSettings(NotifierSettings, frozen=True):
+    path: Annotated[Path, AfterValidator(_executable)]
+    armed: bool = False
+    never_ban: Annotated[list[IPvAnyNetwork], Commas] = Field(default=[])
+    min_packet_rate: Annotated[float, Field(ge=0)] = 1000
+    ban_seconds: Annotated[float, Field(gt=0, le=30 * 86_400)] = 1800
+    max_bans: Annotated[int, Field(gt=0)] = 100
+
+    def build(self, name: str, store: Store) -> "ScriptHook":
+        return ScriptHook(name, self, store)
+
+
+@dataclass(frozen=True)
+class _Ban:
+    incident: Incident
+    until: int
+    armed: bool  # as it was when the ban began, so that disarming the hook strands no host
+    in_force: bool = False
+
+
+_BAN = TypeAdapter(_Ban)
+
+
+class ScriptHook(Notifier[ScriptSettings]):
+    per_message = 1
+
+    def __init__(self, name: str, settings: ScriptSettings, store: Store) -> None:
+        super().__init__(name, settings, store)
+        self._owner = f"{name}.bans"
+        self._bans = {key: _BAN.validate_json(body) for key, body in store.notes(self._owner).items()}
+
+    def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
+        try:
+            return super().write(events, verdicts)
+        finally:  # a ban that keeps failing must not keep others in force
+            self._lift_expired()
+
+    def send(self, changes: list[Change]) -> None:
+        for change in changes:
+            if isinstance(change.alert, Incident) and change.alert.open:
+                self._ban(change.alert, quietly=not change.first)
+
+    def _ban(self, incident: Incident, quietly: bool) -> None:
+        key = f"{incident.host} {incident.site}"
+        if key not in self._bans:
+            if refusal := self._refusal(incident):
+                if not quietly:
+                    DROPPED.labels(self.name, refusal).inc()
+                    log.info("no ban for %s: %s", describe.headline(incident), refusal)
+                return
+            until = clock.now() + int(self.settings.ban_seconds * SECOND)
+            self._record(key, _Ban(incident, until, self.settings.armed))
+        if not (ban := self._bans[key]).in_force and ban.armed == self.settings.armed:
+            self._run(ban, "ban")
+            self._record(key, replace(ban, in_force=True))
+
+    def _refusal(self, incident: Incident) -> str | None:
+        try:
+            address = ipaddress.ip_address(incident.host or "")
+        except ValueError:
+            return "not a single host"
+        reasons = {
+            "not a single host": address.is_multicast or address.is_unspecified or "%" in str(address),
+            "inferred host": incident.inferred,
+            "on the never-ban list": any(address in network for network in self.settings.never_ban),
+            "under the rate floor": not incident.peak_packet_rate >= self.settings.min_packet_rate,
+            "too many bans": len(self._bans) >= self.settings.max_bans,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _lift_expired(self) -> None:
+        failure = None
+        for key, ban in list(self._bans.items()):
+            try:
+                if ban.until <= clock.now():
+                    self._run(ban, "unban")
+                    self._record(key, None)
+            except ServiceError as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def _record(self, key: str, ban: _Ban | None) -> None:
+        if (ban or self._bans[key]).armed:
+            self._store.change_notes(self._owner, {key: _BAN.dump_json(ban).decode() if ban else None})
+        if ban:
+            self._bans[key] = ban
+        else:
+            del self._bans[key]
+
+    def _run(self, ban: _Ban, action: str) -> None:
+        incident = ban.incident
+        direction = "incoming" if incident.direction == "inbound" else "outgoing"
+        command = [str(self.settings.path), str(incident.host), direction, f"{incident.peak_packet_rate:.0f}", action]
+        log.warning("%s: %s", "running" if ban.armed else "dry run", " ".join(command), extra={"site": incident.site})
+        if ban.armed:
+            _execute(command, incident)
+
+
+def _execute(command: list[str], incident: Incident) -> None:
+    # floodmark's own variables hold its passwords.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("FLOODMARK_")}
+    environment |= {"INCIDENT_SITE": incident.site, "INCIDENT_ID": incident.id}
+    try:
+        script = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment, start_new_session=True)
+    except OSError as error:
+        raise ServiceError(f"cannot run {command[0]}: {error.strerror}") from None
+    with script:
+        try:
+            script.communicate(f"{describe.report(incident)}\n".encode(), TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(script.pid, signal.SIGKILL)
+            raise ServiceError(f"{command[0]} did not finish in {TIMEOUT_SECONDS} s") from None
+    if script.returncode:
+        raise ServiceError(f"{command[0]} ended with status {script.returncode}")

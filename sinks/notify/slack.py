@@ -1,0 +1,60 @@
+"""Slack's incoming webhooks: what opened and what ended, however many, in one message."""
+
+import html
+import sys
+from typing import Any
+
+import orjson
+from pydantic import AnyHttpUrl
+
+from sinks import describe
+from sinks.notify.notifier import Alert, Change, Notifier, NotifierSettings
+from sinks.notify.web import post
+from sinks.store import Store
+from wire.events import Incident
+
+LISTED = 10
+
+
+class SlackSettings(NotifierSettings, frozen=True):
+    url: AnyHttpUrl
+
+    def build(self, name: str, store: Store) -> "Slack":
+        return Slack(name, self, store)
+
+
+class Slack(Notifier[SlackSettings]):
+    pause = 5
+    per_message = sys.maxsize
+
+    def send(self, changes: list[Change]) -> None:
+        news = sorted((change for change in changes if change.kind != "updated"), key=_urgency)
+        if not news:
+            return
+        summary = describe.headline(news[0].alert) if len(news) == 1 else _count(news)
+        paragraphs = [_paragraph(change.alert) for change in news[:LISTED]]
+        if len(news) > 1:
+            paragraphs.insert(0, summary)
+        if len(news) > LISTED:
+            paragraphs.append(f"and {len(news) - LISTED:,} more")
+        # Plain text and escapes, so that a site's name can neither mention a channel nor become a link.
+        message = {"text": html.escape(summary, quote=False), "mrkdwn": False, "blocks": list(map(_block, paragraphs))}
+        post(self.settings.url, orjson.dumps(message))
+
+
+def _urgency(change: Change) -> tuple[bool, float]:
+    return change.kind == "closed", -change.alert.peak_packet_rate if isinstance(change.alert, Incident) else 0
+
+
+def _count(news: list[Change]) -> str:
+    opened, sites = sum(change.kind == "opened" for change in news), len({change.alert.site for change in news})
+    return f"floodmark: {opened:,} new and {len(news) - opened:,} ended, at {sites:,} site{'s' * (sites > 1)}"
+
+
+def _paragraph(alert: Alert) -> str:
+    details = [*(reason.text for reason in alert.reasons[:2]), alert.id] if isinstance(alert, Incident) else []
+    return "\n".join([describe.headline(alert), *details])
+
+
+def _block(text: str) -> dict[str, Any]:
+    return {"type": "section", "text": {"type": "plain_text", "text": html.escape(text, quote=False), "emoji": False}}

@@ -1,0 +1,27 @@
+"""The store at the end of a lane."""
+
+from collections.abc import Sequence
+
+from sinks.clock import Timer
+from sinks.lane import Sink
+from sinks.retention import Retention
+from sinks.store import Store
+from wire.events import Event
+from wire.verdicts import Verdicts
+
+
+class StoreSink(Sink):
+    pause = 0.2
+
+    def __init__(self, name: str, topics: Sequence[str], store: Store, retention: Retention) -> None:
+        self.name, self.topics = name, topics
+        self._store, self._retention = store, retention
+        self._expiry = Timer(60)
+
+    def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
+        # Expiry goes first: on a full disk it is what makes room.
+        if self._expiry.due and not self._store.expire(self._retention):
+            self._expiry.restart()
+        if events or verdicts:
+            self._store.write(events, verdicts)
+        return True
