@@ -1,14 +1,39 @@
 """Files, folders and standard input as one recording."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from producers import packets
+from producers.files.follow import follow_file, follow_folder
+from producers.files.recording import Recording, survey
+from producers.files.sources import Source, list_sources
 from producers.tally import Tally
 from wire.batch import Chunk
+from wire.errors import InputError
 
 
 def read(paths: Sequence[Path], tally: Tally, *, exports: bool = False, follow: bool = False) -> Iterator[Chunk]:
-    for path in paths:
-        with path.open("rb") as stream:
-            yield from packets.read(stream, str(path), tally)
+    """Raises InputError if nothing is understood. Otherwise whatever could not be read is in `tally.faults`.
+
+    With `exports`, captures are read for the flow exports in them. With `follow`, reading a file or folder never ends.
+    """
+    recording = Recording(tally, exports)
+    if follow and len(paths) != 1:
+        raise InputError("--follow takes one file or one folder")
+    if follow and paths[0].is_file():
+        yield from recording.follow(follow_file(paths[0]))
+    elif follow and paths[0].is_dir():
+        yield from recording.follow(follow_folder(paths[0], _first_time))
+    else:
+        with ExitStack() as cleanup:
+            sources = list_sources(paths, cleanup)
+            tally.total_bytes += sum(source.size or 0 for source in sources)
+            yield from recording.read(sources)
+
+
+def _first_time(path: Path) -> int | None:
+    try:
+        return survey(Source(str(path), partial(path.open, "rb"), path.stat().st_size))[1]
+    except InputError:
+        return None

@@ -1,7 +1,7 @@
 """Packet captures: frames are found, their headers decoded, and the packets summed into slices."""
 
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from wire.batch import Chunk
 from wire.errors import InputError
 from wire.records import UDP, Flows, new_flows
 
-__all__ = ["datagrams", "meter", "read", "read_packets", "recognise"]
+__all__ = ["Datagram", "datagrams", "meter", "read", "read_packets", "recognise"]
 
 CHUNK_RECORDS = 8192  # a chunk waits for this many, unless the stream pauses
 _UDP_HEADER = 8
+
+Datagram: TypeAlias = tuple[int, str, int, bytes]  # time, the sender's address and port, payload
 
 
 def read(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Chunk]:
@@ -44,8 +46,8 @@ def meter(blocks: Iterable[Flows], tally: Tally) -> Iterator[Chunk]:
         )
 
 
-def datagrams(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[int, str, int, bytes]]:
-    """The time, sender's address and port, and payload of each whole UDP datagram."""
+def datagrams(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Datagram]:
+    """Each UDP datagram that is whole."""
     for data, frames, packets in _decoded(stream, name, tally):
         chosen = np.flatnonzero((packets["protocol"] == UDP) & (packets["fragment"] == 0))
         senders = packets[["start", "src_high", "src_low", "src_port"]][chosen].tolist()
@@ -65,7 +67,8 @@ def _decoded(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Bytes,
             scratch = new_flows(2 * len(frames))
         packets = decode(data, frames, scratch, tally)
         understood |= len(packets) > 0
-        yield data, frames, packets
+        if understood:
+            yield data, frames, packets
     if understood:
         return
     if len(tally.faults) > faults:

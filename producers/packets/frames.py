@@ -8,9 +8,8 @@ from typing import BinaryIO, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.packets.headers import FRAME, Bytes, Frames
+from producers.packets.headers import ETHERNET, FRAME, Bytes, Frames
 from producers.tally import Tally
-from wire.errors import InputError
 from wire.jit import leaf
 from wire.times import LATEST, SECOND
 
@@ -40,20 +39,16 @@ def recognise(head: bytes) -> bool:
 
 def read_frames(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Bytes, Frames]]:
     """Bytes and the frames in them, valid until the next step. No frames means that the stream has paused."""
-    buffer = np.empty(MAX_RECORD + READ_SIZE + _PCAP_HEADER, np.uint8)
-    frames = np.empty(READ_SIZE // 12 + 2, FRAME)
-    head = stream.read(_PCAP_HEADER)
-    if len(head) < _PCAP_HEADER:
-        raise InputError(f"{name}: cut off inside the capture's header")
-    order = _pcap_order(head)
-    container = _Pcap(head, order) if order else _Pcapng()
-    held = 0 if order else len(head)
-    buffer[:held] = np.frombuffer(head, np.uint8, held)
-    total = 0
+    buffer = np.empty(MAX_RECORD + READ_SIZE + 32, np.uint8)
+    frames = np.empty(READ_SIZE // 12 + 3, FRAME)
+    container: _Pcap | _Pcapng | None = None
+    held = total = 0
     try:
         while size := cast(BufferedIOBase, stream).readinto1(buffer[held : held + READ_SIZE].data):
             data = buffer[: held + size]
-            while True:
+            if not container and len(data) >= _PCAP_HEADER:
+                container, data = _open_container(data)
+            while container:
                 count, used = container.walk(data, frames)
                 if not used:
                     break
@@ -69,6 +64,11 @@ def read_frames(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Byt
             tally.faults.append(f"{name}: cut off after {total:,} packets")
     except _DamagedError as error:
         tally.faults.append(f"{name}: damaged after {total:,} packets ({error}); the rest was not read")
+
+
+def _open_container(data: Bytes) -> tuple["_Pcap | _Pcapng", Bytes]:
+    head = data[:_PCAP_HEADER].tobytes()
+    return (_Pcap(head, order), data[_PCAP_HEADER:]) if (order := _pcap_order(head)) else (_Pcapng(), data)
 
 
 def _pcap_order(head: bytes) -> str | None:
@@ -93,9 +93,10 @@ class _Pcapng:
     def __init__(self) -> None:
         self._order = "<"
         self._ports = np.empty(0, _PORT)
+        self._time = -1
 
     def walk(self, data: Bytes, frames: Frames) -> Progress:
-        count, used = _walk_pcapng(data, frames, self._order == ">", self._ports)
+        count, used, self._time = _walk_pcapng(data, frames, self._order == ">", self._ports, self._time)
         return (count, used) if used else (0, self._describe(data))
 
     def _describe(self, data: Bytes) -> int:
@@ -161,7 +162,7 @@ def _walk_pcap(data: Bytes, frames: Frames, big: bool, ticks: int, header: int, 
 
 
 @leaf
-def _walk_pcapng(data: Bytes, frames: Frames, big: bool, ports: NDArray[np.void]) -> Progress:
+def _walk_pcapng(data: Bytes, frames: Frames, big: bool, ports: NDArray[np.void], time: int) -> tuple[int, int, int]:
     """Stop at a block that is incomplete, is damaged, or changes how later ones are read."""
     count = at = 0
     while at + 12 <= len(data):
@@ -177,23 +178,23 @@ def _walk_pcapng(data: Bytes, frames: Frames, big: bool, ports: NDArray[np.void]
                 number = number >> 16 if big else number & 0xFFFF
             if number >= len(ports) or kept > length - 32:
                 break
-            frame["time"] = _microseconds(_word(data, at + 12, big), _word(data, at + 16, big), ports[number])
+            time = _microseconds(_word(data, at + 12, big), _word(data, at + 16, big), ports[number], time)
             frame["at"], frame["kept"], frame["wire"] = at + 28, kept, _word(data, at + 24, big)
-            frame["link"] = ports[number]["link"]
+            frame["time"], frame["link"] = time, ports[number]["link"]
             count += 1
         elif kind == _SIMPLE_PACKET:
-            frame["time"] = -1  # it has none
+            frame["time"], frame["link"] = -1, ETHERNET  # it has no time, so it is only counted
             count += 1
         at += length
-    return count, at
+    return count, at, time
 
 
 @leaf
-def _microseconds(high: int, low: int, port: np.void) -> int:
-    """Exact for the two usual resolutions, and -1 for a time that cannot be."""
+def _microseconds(high: int, low: int, port: np.void, previous: int) -> int:
+    """Exact for the two usual resolutions. A time that cannot be gives way to the previous packet's."""
     rough = (high * 2.0**32 + low) * (SECOND / port["ticks"]) + port["offset"] * SECOND
     if not 0 <= rough <= LATEST:
-        return -1
+        return previous
     if high < 1 << 31 and port["offset"] == 0:
         if port["ticks"] == 1e6:
             return high << 32 | low

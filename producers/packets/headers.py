@@ -52,7 +52,7 @@ _FRAGMENT_HEADER, _AUTHENTICATION_HEADER = 44, 51
 _EXTENSION_HEADERS = (0, 43, 60, 135, _FRAGMENT_HEADER, _AUTHENTICATION_HEADER)
 _WITH_PORTS = (TCP, UDP, 33, 132, 136)  # DCCP, SCTP, UDP-Lite
 
-_CAUSES = ("packets that are not IP", "packets with a broken or cut-off IP header", "packets without a usable time")
+_CAUSES = ("packets that are not IP", "packets with a broken or cut-off IP header", "packets without a time")
 _NOT_IP, _BROKEN, _UNTIMED, _FOREIGN = range(4)
 
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from wire.batch import Chunk
 from wire.jit import leaf
 from wire.records import FLOW, SLICE, Flows
-from wire.times import SECOND
+from wire.times import LATEST, SECOND
 
 TABLE_RECORDS = 1 << 15  # in one slice; past this the table starts afresh, so a conversation may get several records
 REORDERING = 2 * SECOND  # a packet up to this late counts in the open slice; a later one means that the clock stepped
@@ -17,6 +17,7 @@ _MIX = 0x2545F4914F6CDD1D
 _STATE = np.dtype(
     [
         ("slice", "i8"),  # when the open slice starts
+        ("watermark", "i8"),  # when the last closed one ends
         ("shift", "i8"),  # added to the packets' times since their clock stepped back
         ("steps", "i8"),  # how often it did
         ("closed", "i8"),  # records before this position are final
@@ -52,15 +53,16 @@ class Meter:
     def advance(self, time: int) -> None:
         """Close the open slice if the packets' clock has passed its end."""
         _open_slice(time, self._state[0])
+        self._state["watermark"] = self._state["slice"]
 
     def finish(self) -> None:
-        self._state["slice"] += SLICE
+        self._state["watermark"] = self._state["slice"] + SLICE
         self._state["closed"] = self._state["count"]
 
     def take(self) -> Chunk:
         records = self._records[self._first : self._first + self.ready]
         self._first += len(records)
-        return Chunk(records, sliced=True, watermark=int(self._state["slice"][0]))
+        return Chunk(records, sliced=True, watermark=int(self._state["watermark"][0]))
 
     def _renew(self, room: int) -> None:
         """Chunks are views of the buffer, so a full one is left to them."""
@@ -80,9 +82,10 @@ def _add(packets: Flows, records: Flows, slots: NDArray[np.int64], states: NDArr
     for packet in packets:
         time = packet["start"]
         if not state["slice"] <= time < state["slice"] + SLICE:
+            _take_back_leap(time, records, state)
             time = _open_slice(time, state)
         if state["count"] - state["closed"] == TABLE_RECORDS:
-            state["closed"] = state["count"]
+            state["watermark"], state["closed"] = state["slice"], state["count"]
         slot = _hash(packet)
         for _ in range(_PROBES):
             slot = (slot + 1) & (len(slots) - 1)
@@ -105,6 +108,16 @@ def _add(packets: Flows, records: Flows, slots: NDArray[np.int64], states: NDArr
 
 
 @leaf
+def _take_back_leap(time: int, records: Flows, state: np.void) -> None:
+    """One packet far ahead of those before and after it has a wrong time, and must not take the clock along."""
+    if state["watermark"] - REORDERING <= time < state["slice"] - REORDERING and state["count"] - state["closed"] == 1:
+        record = records[state["closed"]]
+        if record["packets"] == 1:
+            record["start"] = record["end"] = max(time, state["watermark"])
+            state["slice"] = record["start"] - record["start"] % SLICE
+
+
+@leaf
 def _open_slice(time: int, state: np.void) -> int:
     """Move on to the slice of this time, and return the time as recorded, which never leaves a slice backwards."""
     if time >= state["slice"] - REORDERING:
@@ -112,8 +125,9 @@ def _open_slice(time: int, state: np.void) -> int:
     elif time + state["shift"] < state["slice"] - REORDERING:
         state["shift"] = state["slice"] + SLICE - time
         state["steps"] += 1
-    time = max(time + state["shift"], state["slice"])
+    time = min(max(time + state["shift"], state["slice"]), LATEST - 1)
     if time >= state["slice"] + SLICE:
+        state["watermark"] = state["slice"] + SLICE
         state["slice"], state["closed"] = time - time % SLICE, state["count"]
     return time
 

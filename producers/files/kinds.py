@@ -1,0 +1,68 @@
+"""Tell by its content what a file holds, and hand it to that family of readers. Each is imported when first needed."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import BinaryIO, NamedTuple
+
+from producers import packets
+from producers.files.sources import ZIP_MAGIC, Source
+from producers.files.streams import open_stream
+from producers.tally import Tally
+from wire.batch import Chunk
+from wire.errors import InputError
+from wire.records import Flows, Rows
+
+CAPTURE, LOG, TABLE = "packets", "logs", "tables"  # the packages that read them, in the order in which they are asked
+
+_NEAR_MISSES = (  # where in a file, which bytes, and what to do
+    (0, ZIP_MAGIC, "a zip archive that is cut off, empty, or not a file of its own; unpack it first"),
+    (257, b"ustar", "a tar archive; unpack it and name the folder"),
+    (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it and name the folder"),
+    (0, b"Rar!", "a RAR archive; unpack it and name the folder"),
+    (0, b"\x0c\xa5", "nfdump's own format; convert it with `nfdump -r FILE -o csv`"),
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"),
+)
+
+
+class Opened(NamedTuple):
+    kind: str
+    name: str
+    head: bytes
+    stream: BinaryIO
+
+    def chunks(self, tally: Tally) -> Iterator[Chunk]:
+        yield from import_module(f"producers.{self.kind}").read(self.stream, self.name, tally)
+
+    def flows(self, tally: Tally) -> Iterator[Flows]:
+        """A log's records, or one for each packet of a capture."""
+        if self.kind == CAPTURE:
+            return packets.read_packets(self.stream, self.name, tally)
+        return (chunk.records for chunk in self.chunks(tally) if not isinstance(chunk.records, Rows))
+
+    def first_time(self) -> int | None:
+        """Of the first record, if the head holds one."""
+        if self.kind != TABLE:
+            with suppress(InputError):
+                head = self._replace(stream=io.BytesIO(self.head))
+                return next((int(flows["end"][0]) for flows in head.flows(Tally()) if len(flows)), None)
+        return None
+
+
+@contextmanager
+def opened(source: Source, tally: Tally) -> Iterator[Opened]:
+    with open_stream(source, tally, known=lambda head: _kind(head, (CAPTURE, LOG)) is not None) as (head, stream):
+        for at, magic, advice in _NEAR_MISSES:
+            if head.startswith(magic, at) and not packets.recognise(head):
+                raise InputError(f"{source.name}: this is {advice}")
+        if not (kind := _kind(head, (CAPTURE, LOG, TABLE))):
+            raise InputError(
+                f"{source.name}: unknown format; floodmark reads pcap, pcapng, flow logs (Zeek, Suricata, nfdump, "
+                "goflow2) and tables of numbers (CSV, Parquet)"
+            )
+        yield Opened(kind, source.name, head, stream)
+
+
+def _kind(head: bytes, kinds: tuple[str, ...]) -> str | None:
+    return next((kind for kind in kinds if import_module(f"producers.{kind}").recognise(head)), None)

@@ -1,0 +1,124 @@
+"""Read several sources as one, and keep account of those that cannot be read."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import TypeVar
+
+from producers import packets
+from producers.files.kinds import CAPTURE, LOG, TABLE, Opened, opened
+from producers.files.merge import merge
+from producers.files.sources import Source
+from producers.tally import Tally
+from wire.batch import Chunk
+from wire.errors import InputError
+from wire.records import Flows, Rows
+
+_NAMED_IN_MESSAGE = 5
+Item = TypeVar("Item")
+
+
+def survey(source: Source) -> tuple[str, int | None]:
+    """What the source holds, and when it starts."""
+    with opened(source, Tally()) as file:
+        return file.kind, file.first_time()
+
+
+class Recording:
+    def __init__(self, tally: Tally, exports: bool) -> None:
+        self._tally, self._exports = tally, exports
+        self._refused: list[str] = []  # why files gave nothing
+        self._passed_over: list[str] = []  # the same for those that were only found beside others
+
+    def read(self, sources: Sequence[Source]) -> Iterator[Chunk]:
+        faults, understood = len(self._tally.faults), False
+        for chunk in self._each(sources, self._in_turn) if len(sources) == 1 else self._several(sources):
+            understood |= len(chunk.records) > 0
+            yield chunk
+        if not understood:
+            causes = self._refused + self._passed_over or self._tally.faults[faults:]
+            raise InputError(_listed(causes or [f"{source.name}: holds no records" for source in sources]))
+        self._tally.faults += self._refused
+        if self._passed_over:
+            self._tally.notes.append(f"passed over {_listed(self._passed_over)}")
+
+    def follow(self, sources: Iterator[Source]) -> Iterator[Chunk]:
+        """The first file must be of use. Trouble with a later one is a fault, and reading goes on."""
+        with opened(next(sources), self._tally) as first:
+            self._refused = self._tally.faults  # there is no end at which to report them
+            yield from self._in_turn(first, sources)
+
+    def _in_turn(self, first: Opened, later: Iterable[Source] = ()) -> Iterator[Chunk]:
+        """Captures share one meter, or one set of templates."""
+
+        def through(reader: Callable[[Opened], Iterable[Item]]) -> Iterator[Item]:
+            return chain(reader(first), self._each(later, reader))
+
+        if first.kind != CAPTURE:
+            return through(lambda file: file.chunks(self._tally))
+        if self._exports:
+            return self._exported(through(self._datagrams), first.name)
+        return packets.meter(through(self._flows), self._tally)
+
+    def _several(self, sources: Sequence[Source]) -> Iterator[Chunk]:
+        found: dict[str, list[tuple[int, Source]]] = {CAPTURE: [], LOG: [], TABLE: []}
+        for source in sources:
+            try:
+                kind, start = survey(source)
+                found[kind].append((start or 0, source))
+            except InputError as error:
+                self._give_up(source, error)
+        tables = [source for _, source in found[TABLE]]
+        if not found[CAPTURE] and not found[LOG]:
+            return self._each(tables, lambda file: file.chunks(self._tally))
+        for table in tables:
+            if table.named:
+                raise InputError(f"{table.name}: a table cannot be read in one go with captures or flow logs")
+            self._passed_over.append(f"{table.name}: a table among captures or flow logs")
+        logs = map(Chunk, self._merged(found[LOG]))
+        return heapq.merge(self._captures(found[CAPTURE]), logs, key=_time) if found[CAPTURE] else logs
+
+    def _captures(self, files: list[tuple[int, Source]]) -> Iterator[Chunk]:
+        if not self._exports:
+            return packets.meter(self._merged(files), self._tally)
+        sources = [source for _, source in sorted(files, key=lambda file: file[0])]
+        return self._exported(self._each(sources, self._datagrams), f"{sources[0].name} and later captures")
+
+    def _exported(self, datagrams: Iterator[packets.Datagram], name: str) -> Iterator[Chunk]:
+        from producers.exports import read_datagrams
+
+        return read_datagrams(datagrams, name, self._tally)
+
+    def _merged(self, files: list[tuple[int, Source]]) -> Iterator[Flows]:
+        return merge((start, self._each([source], self._flows)) for start, source in files)
+
+    def _flows(self, file: Opened) -> Iterator[Flows]:
+        return file.flows(self._tally)
+
+    def _datagrams(self, file: Opened) -> Iterator[packets.Datagram]:
+        return packets.datagrams(file.stream, file.name, self._tally)
+
+    def _each(self, sources: Iterable[Source], reader: Callable[[Opened], Iterable[Item]]) -> Iterator[Item]:
+        for source in sources:
+            started = False
+            try:
+                with opened(source, self._tally) as file:
+                    for item in reader(file):
+                        started = True
+                        yield item
+            except InputError as error:
+                self._give_up(source, error, started)
+
+    def _give_up(self, source: Source, error: InputError, started: bool = False) -> None:
+        lost = source.named or started or isinstance(error.__cause__, OSError)
+        (self._refused if lost else self._passed_over).append(str(error))
+
+
+def _time(chunk: Chunk) -> int:
+    records = chunk.records
+    return chunk.watermark if isinstance(records, Rows) or not len(records) else int(records["end"][0])
+
+
+def _listed(causes: Sequence[str]) -> str:
+    more = len(causes) - _NAMED_IN_MESSAGE
+    return "\n  ".join([*causes[:_NAMED_IN_MESSAGE], *[f"and {more:,} more"] * (more > 0)])
