@@ -104,35 +104,21 @@ class Courier:
         if not window:
             return
         self._link = link = self._link or Link(self._connection)
-        sent: list[Message] = []
-        try:
-            sent.extend(link.send(window))
-        except TooLarge:
-            if not self._outbox.live:
-                raise
-            refused = window[len(sent)]
-        else:
-            refused = None
-        finally:
-            self._note_sent(sent)
-        if refused:
-            self._outbox.drop(refused, "too_large")
-
-    def _note_sent(self, sent: Sequence[Message]) -> None:
-        if not sent:
-            return
+        link.send(window)
         metrics.CONNECTED.set(1)
-        metrics.SENT_BATCHES.inc(len(sent))
-        metrics.SENT_RECORDS.inc(sum(message.records for message in sent))
-        metrics.SENT_BYTES.inc(sum(len(message.body) for message in sent))
+        metrics.SENT_BATCHES.inc(len(window))
+        metrics.SENT_RECORDS.inc(sum(message.records for message in window))
+        metrics.SENT_BYTES.inc(sum(len(message.body) for message in window))
         if self._trouble:
             log.warning("Kafka at %s answers; catching up", self._connection.brokers)
         self._reached, self._trouble = True, None
-        self._outbox.remove(sent)
+        self._outbox.remove(window)
 
     def _note_failure(self, error: FloodmarkError) -> None:
         # A refusal after a good start may be a broker that is still loading its users, or a password being changed.
-        if isinstance(error, TooLarge) or (isinstance(error, Refused) and not self._reached):
+        if isinstance(error, Refused) and not self._reached:
+            raise error
+        if isinstance(error, TooLarge) and not self._outbox.live:
             raise error
         self._disconnect()
         metrics.CONNECTED.set(0)

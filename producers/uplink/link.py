@@ -18,8 +18,8 @@ _LATE_SECONDS = 2
 _METADATA_SECONDS = 5
 
 
-class TooLarge(ServiceError):
-    """The broker will never take this message."""
+class TooLarge(Refused):
+    """The topic takes less than Kafka's default of 1 MiB."""
 
 
 class Link:
@@ -40,9 +40,11 @@ class Link:
             delivery_timeout_ms=2 * ANSWER_SECONDS * 1000,
             max_block_ms=_METADATA_SECONDS * 1000,
         )
+        # kafka-python "splits" a refused batch into one of the same size, for ever, and reports nothing.
+        self._producer._sender._can_split = lambda *_: False
 
-    def send(self, window: Sequence[Message]) -> Iterator[Message]:
-        """Yield each message as it is acknowledged, in order. Raise at the first that is not."""
+    def send(self, window: Sequence[Message]) -> None:
+        """Return once the broker has acknowledged every message."""
         with self._explained(), metrics.ACKNOWLEDGEMENT.time():
             self._find_topic()
             futures = [
@@ -50,9 +52,8 @@ class Link:
                 for message in window
             ]
             self._flush()
-            for message, future in zip(window, futures, strict=True):
+            for future in futures:
                 future.get(0)
-                yield message
 
     def close(self) -> None:
         # With anything unsent, kafka-python's own close() raises and leaves its thread running.

@@ -10,10 +10,5 @@ FAILURES = Counter("floodmark_uplink_failures", "Attempts to connect or send tha
 ACKNOWLEDGEMENT = Histogram("floodmark_uplink_acknowledgement_seconds", "From a send to the broker's answer.")
 SPOOL_BYTES = Gauge("floodmark_uplink_spool_bytes", "What waits in the live spool.")
 FOLDED_FLOWS = Counter("floodmark_uplink_folded_flows", "Flow records that were sent only as part of a summary.")
-DROPPED_BATCHES = Counter("floodmark_uplink_dropped_batches", "Live batches that will never be sent.", ["cause"])
-DROPPED_RECORDS = Counter("floodmark_uplink_dropped_records", "Flows and rows in those batches.", ["cause"])
-
-# A counter that first appears at 1 shows no increase, so an alert would miss the first drop.
-for _cause in ("spool_full", "too_large"):
-    DROPPED_BATCHES.labels(_cause)
-    DROPPED_RECORDS.labels(_cause)
+DROPPED_BATCHES = Counter("floodmark_uplink_dropped_batches", "Live batches that a full spool let go.")
+DROPPED_RECORDS = Counter("floodmark_uplink_dropped_records", "Flows and rows in those batches.")

@@ -73,18 +73,13 @@ class Outbox:
             yield spooled
 
     def remove(self, messages: Sequence[Message]) -> None:
-        """Let go of the first messages of a window, which may have been spilled since."""
+        """Let go of a window, whose messages may have been spilled since."""
         with self._changed:
             self.spool.remove(messages)
             for message in messages:
                 if self._memory and self._memory[0][1] is message:
                     self._forget_first()
             self._note_change()
-
-    def drop(self, message: Message, cause: str) -> None:
-        with self._changed:
-            self.remove([message])
-            self._count_drop(message, cause)
 
     def wait_until_empty(self, timeout: float) -> bool:
         with self._changed:
@@ -101,7 +96,7 @@ class Outbox:
             with closing(self.spool.oldest()) as oldest:
                 victim = next(oldest, message)
             self.spool.remove([victim])
-            self._count_drop(victim, "spool_full")
+            self._count_drop(victim)
             if victim is message:
                 break
         return True
@@ -114,13 +109,13 @@ class Outbox:
             metrics.SPOOL_BYTES.set(self.spool.nbytes)
         self._changed.notify_all()
 
-    def _count_drop(self, message: Message, cause: str) -> None:
+    def _count_drop(self, message: Message) -> None:
         self.dropped += 1
-        metrics.DROPPED_BATCHES.labels(cause).inc()
-        metrics.DROPPED_RECORDS.labels(cause).inc(message.records)
+        metrics.DROPPED_BATCHES.inc()
+        metrics.DROPPED_RECORDS.inc(message.records)
         if time.monotonic() - self._drop_logged > _DROP_LOG_SECONDS:
             self._drop_logged = time.monotonic()
-            log.error("dropping batches (%s): %d so far", cause.replace("_", " "), self.dropped)
+            log.error("the spool is full, so its oldest batches are dropped: %d so far", self.dropped)
 
 
 def _fill(messages: Iterable[Message]) -> list[Message]:
