@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 from producers.files.follow import follow_file, follow_folder
 from producers.files.recording import Recording, survey
-from producers.files.sources import Source, list_sources
+from producers.files.sources import file_source, list_sources
 from producers.tally import Tally
 from wire.batch import Chunk
 from wire.errors import InputError
@@ -34,6 +33,6 @@ def read(paths: Sequence[Path], tally: Tally, *, exports: bool = False, follow: 
 
 def _first_time(path: Path) -> int | None:
     try:
-        return survey(Source(str(path), partial(path.open, "rb"), path.stat().st_size))[1]
+        return survey(file_source(path, path.stat().st_size))[1]
     except InputError:
         return None

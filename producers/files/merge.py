@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from producers.join import join_flows
 from wire.errors import InputError
 from wire.records import FLOW, Flows
 from wire.times import LATEST
 
 MAX_OVERLAPPING = 128
-_OPAQUE = np.dtype((np.void, FLOW.itemsize))  # NumPy copies these whole, and a structured record field by field
 
 
 def merge(files: Iterable[tuple[int, Iterator[Flows]]]) -> Iterator[Flows]:
@@ -54,4 +54,4 @@ def _interleave(parts: list[tuple[Flows, np.ndarray]]) -> Flows:
     if len(parts) == 1:
         return parts[0][0]
     order = np.argsort(np.concatenate([times for _, times in parts]), kind="stable")
-    return np.concatenate([records.view(_OPAQUE) for records, _ in parts]).take(order).view(FLOW)
+    return join_flows(records for records, _ in parts).take(order)

@@ -28,6 +28,10 @@ class Source:
     named: bool = True  # by the user; a folder or an archive may well hold other things too
 
 
+def file_source(path: Path, size: int | None, named: bool = True) -> Source:
+    return Source(str(path), lambda: path.open("rb"), size, named)
+
+
 def list_sources(paths: Sequence[Path], cleanup: ExitStack) -> list[Source]:
     """A file that is named twice is read once. Several sources can each be opened again, because pipes are copied."""
     files = {file.resolve(): (file, file in paths) for path in paths for file in _files(path)}
@@ -50,7 +54,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, found), key=lambda path: _natural(str(path)))
 
 
-def describe(path: Path) -> os.stat_result:
+def _status(path: Path) -> os.stat_result:
     try:
         return path.stat()
     except OSError as error:
@@ -62,7 +66,7 @@ def _natural(name: str) -> list[str | int]:
 
 
 def _files(path: Path) -> list[Path]:
-    if path == STDIN or not stat.S_ISDIR(describe(path).st_mode):
+    if path == STDIN or not stat.S_ISDIR(_status(path).st_mode):
         return [path]
     if files := files_in(path):
         return files
@@ -73,12 +77,12 @@ def _sources(path: Path, named: bool, cleanup: ExitStack) -> Iterator[Source]:
     if path == STDIN:
         # A reader of its own: Python aborts at exit if a thread is still blocked on sys.stdin.
         yield Source("standard input", lambda: os.fdopen(os.dup(sys.stdin.fileno()), "rb"), None)
-    elif not stat.S_ISREG((status := describe(path)).st_mode):
-        yield Source(str(path), partial(path.open, "rb"), None)
+    elif not stat.S_ISREG((status := _status(path)).st_mode):
+        yield file_source(path, None)
     elif members := _members(path, cleanup):
         yield from members
     else:
-        yield Source(str(path), partial(path.open, "rb"), status.st_size, named)
+        yield file_source(path, status.st_size, named)
 
 
 def _members(path: Path, cleanup: ExitStack) -> list[Source]:
@@ -104,4 +108,4 @@ def _copied(source: Source, cleanup: ExitStack) -> Source:
             shutil.copyfileobj(pipe, file)
     except OSError as error:
         raise InputError(f"{source.name}: {error.strerror}") from None
-    return Source(source.name, partial(copy.open, "rb"), copy.stat().st_size)
+    return Source(source.name, lambda: copy.open("rb"), copy.stat().st_size)

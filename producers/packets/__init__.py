@@ -1,25 +1,20 @@
 """Packet captures: frames are found, their headers decoded, and the packets summed into slices."""
 
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, TypeAlias
-
-import numpy as np
+from typing import BinaryIO
 
 from producers.packets.frames import read_frames, recognise
 from producers.packets.headers import Bytes, Frames, decode
 from producers.packets.meter import Meter
+from producers.packets.udp import Datagram, udp_datagrams
 from producers.tally import Tally
-from wire.addresses import format_address
 from wire.batch import Chunk
 from wire.errors import InputError
-from wire.records import UDP, Flows, new_flows
+from wire.records import Flows, new_flows
 
 __all__ = ["Datagram", "datagrams", "meter", "read", "read_packets", "recognise"]
 
 CHUNK_RECORDS = 8192  # a chunk waits for this many, unless the stream pauses
-_UDP_HEADER = 8
-
-Datagram: TypeAlias = tuple[int, str, int, bytes]  # time, the sender's address and port, payload
 
 
 def read(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Chunk]:
@@ -47,16 +42,7 @@ def meter(blocks: Iterable[Flows], tally: Tally) -> Iterator[Chunk]:
 
 
 def datagrams(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Datagram]:
-    """Each UDP datagram that is whole."""
-    for data, frames, packets in _decoded(stream, name, tally):
-        chosen = np.flatnonzero((packets["protocol"] == UDP) & (packets["fragment"] == 0))
-        senders = packets[["start", "src_high", "src_low", "src_port"]][chosen].tolist()
-        for (time, high, low, port), (at, kept) in zip(senders, frames[["at", "kept"]][chosen].tolist(), strict=True):
-            datagram = data[at : at + kept].tobytes()
-            if _UDP_HEADER <= (length := int.from_bytes(datagram[4:6])) <= kept:
-                yield time, format_address(high, low), port, datagram[_UDP_HEADER:length]
-            else:
-                tally.skipped["UDP datagrams that are fragmented or cut short"] += 1
+    return udp_datagrams(_decoded(stream, name, tally), tally)
 
 
 def _decoded(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Bytes, Frames, Flows]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from producers.packets.headers import ETHERNET, FRAME, Bytes, Frames
 from producers.tally import Tally
-from wire.jit import leaf
+from wire.jit import leaf, step
 from wire.times import LATEST, SECOND
 
 READ_SIZE = 1 << 19  # small enough that the bytes are still in the CPU's cache when their headers are decoded
@@ -135,7 +135,7 @@ class _Pcapng:
         self._ports = np.append(self._ports, np.array((link, ticks, offset), _PORT))
 
 
-@leaf
+@step
 def _word(data: Bytes, at: int, big: bool) -> int:
     i = np.uint64(at)  # an unsigned index spares the test for a negative one, so the four loads become one
     a, b = np.uint32(data[i]), np.uint32(data[i + np.uint64(1)])
@@ -189,7 +189,7 @@ def _walk_pcapng(data: Bytes, frames: Frames, big: bool, ports: NDArray[np.void]
     return count, at, time
 
 
-@leaf
+@step
 def _microseconds(high: int, low: int, port: np.void, previous: int) -> int:
     """Exact for the two usual resolutions. A time that cannot be gives way to the previous packet's."""
     rough = (high * 2.0**32 + low) * (SECOND / port["ticks"]) + port["offset"] * SECOND

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from producers.tally import Tally
 from wire.addresses import IPV4_MAPPED
-from wire.jit import leaf
+from wire.jit import leaf, step
 from wire.records import ICMP, ICMPV6, TCP, UDP, Flows
 
-# Where a frame lies in a buffer. `decode` keeps the IP ones, and moves `at` and `kept` to their transport header.
-FRAME = np.dtype([("time", "i8"), ("at", "i8"), ("kept", "u4"), ("wire", "u4"), ("link", "i8")])
+# Where a frame lies in a buffer. `decode` keeps the IP ones, sets `ip` to where that header starts,
+# and moves `at` and `kept` to the transport header.
+FRAME = np.dtype([("time", "i8"), ("at", "i8"), ("kept", "u4"), ("wire", "u4"), ("link", "u4"), ("ip", "u4")])
 Frames: TypeAlias = NDArray[np.void]
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -59,12 +60,12 @@ _NOT_IP, _BROKEN, _UNTIMED, _FOREIGN = range(4)
 def decode(data: Bytes, frames: Frames, packets: Flows, tally: Tally) -> Flows:
     """Write one record for each IP frame into `packets`, which come from `new_flows`, and return those."""
     skipped = np.zeros(_FOREIGN + 1, np.int64)
-    links = frames["link"].copy()
     count = _decode(data, frames, packets, skipped)
     tally.read["packets"] += len(frames)
     if count < len(frames):
         tally.skipped.update({cause: int(n) for cause, n in zip(_CAUSES, skipped, strict=False) if n})
     if skipped[_FOREIGN]:
+        links = frames["link"]
         for link, n in zip(*np.unique(links[~np.isin(links, _LINKS)], return_counts=True), strict=True):
             name = f" ({_OTHER_LINKS[link]})" if link in _OTHER_LINKS else ""
             tally.skipped[f"packets of the unsupported link type {link}{name}"] += int(n)
@@ -85,6 +86,7 @@ def _decode(data: Bytes, frames: Frames, packets: Flows, skipped: NDArray[np.int
         if kind != _IPV4 and kind != _IPV6:
             skipped[_FOREIGN if kind == _UNSUPPORTED else _NOT_IP] += 1
             continue
+        frames[count]["ip"] = at
         at = _ipv4(data, at, end, packet) if kind == _IPV4 else _ipv6(data, at, end, packet)
         if at < 0:
             skipped[_BROKEN] += 1
@@ -97,28 +99,28 @@ def _decode(data: Bytes, frames: Frames, packets: Flows, skipped: NDArray[np.int
     return count
 
 
-@leaf
+@step
 def _u8(data: Bytes, at: int) -> int:
     """An unsigned index spares the test for a negative one, so that neighbouring loads become one."""
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
-@leaf
+@step
 def _u16(data: Bytes, at: int) -> int:
     return _u8(data, at) << 8 | _u8(data, at + 1)
 
 
-@leaf
+@step
 def _u32(data: Bytes, at: int) -> int:
     return _u16(data, at) << 16 | _u16(data, at + 2)
 
 
-@leaf
+@step
 def _u64(data: Bytes, at: int) -> int:
     return _u32(data, at) << 32 | _u32(data, at + 4)
 
 
-@leaf
+@step
 def _link(data: Bytes, at: int, end: int, link: int) -> tuple[int, int, int]:
     """What the link header carries, where that starts, and the sender's MAC address or 0."""
     kind, size, mac_at = _OTHER, 0, 0
@@ -145,7 +147,7 @@ def _link(data: Bytes, at: int, end: int, link: int) -> tuple[int, int, int]:
     return kind, at + size, _u16(data, at + mac_at) << 32 | _u32(data, at + mac_at + 2) if mac_at else 0
 
 
-@leaf
+@step
 def _unwrap(data: Bytes, at: int, end: int, kind: int) -> tuple[int, int]:
     """Step over VLAN tags, MPLS labels, PPPoE and SNAP."""
     while at + 4 <= end:
@@ -175,7 +177,7 @@ def _unwrap(data: Bytes, at: int, end: int, kind: int) -> tuple[int, int]:
     return kind, at
 
 
-@leaf
+@step
 def _ipv4(data: Bytes, at: int, end: int, packet: np.void) -> int:
     """Return where the transport header starts, or -1."""
     if at + 20 > end or not 0x45 <= _u8(data, at) <= 0x4F:
@@ -186,7 +188,7 @@ def _ipv4(data: Bytes, at: int, end: int, packet: np.void) -> int:
     return at + (_u8(data, at) & 15) * 4
 
 
-@leaf
+@step
 def _ipv6(data: Bytes, at: int, end: int, packet: np.void) -> int:
     """Return where the transport header starts, or -1."""
     if at + 40 > end or _u8(data, at) >> 4 != 6:
@@ -206,7 +208,7 @@ def _ipv6(data: Bytes, at: int, end: int, packet: np.void) -> int:
     return at
 
 
-@leaf
+@step
 def _transport(data: Bytes, at: int, end: int, packet: np.void) -> None:
     protocol, src_port, dst_port, flags = np.int64(packet["protocol"]), 0, 0, 0
     if at + 4 <= end and not packet["fragment"]:

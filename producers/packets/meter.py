@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wire.batch import Chunk
-from wire.jit import leaf
+from wire.jit import leaf, step
 from wire.records import FLOW, SLICE, Flows
 from wire.times import LATEST, SECOND
 
@@ -107,7 +107,7 @@ def _add(packets: Flows, records: Flows, slots: NDArray[np.int64], states: NDArr
             state["count"] += 1
 
 
-@leaf
+@step
 def _take_back_leap(time: int, records: Flows, state: np.void) -> None:
     """One packet far ahead of those before and after it has a wrong time, and must not take the clock along."""
     if state["watermark"] - REORDERING <= time < state["slice"] - REORDERING and state["count"] - state["closed"] == 1:
@@ -123,7 +123,7 @@ def _open_slice(time: int, state: np.void) -> int:
     if time >= state["slice"] - REORDERING:
         state["shift"] = 0
     elif time + state["shift"] < state["slice"] - REORDERING:
-        state["shift"] = state["slice"] + SLICE - time
+        state["shift"] = state["slice"] + SLICE - (time - time % SLICE)
         state["steps"] += 1
     time = min(max(time + state["shift"], state["slice"]), LATEST - 1)
     if time >= state["slice"] + SLICE:
@@ -132,7 +132,7 @@ def _open_slice(time: int, state: np.void) -> int:
     return time
 
 
-@leaf
+@step
 def _hash(packet: np.void) -> int:
     mix = np.uint64(_MIX)
     rest = packet["src_port"] << 32 | packet["dst_port"] << 16 | packet["protocol"] << 8 | packet["tcp_flags"]
@@ -142,7 +142,7 @@ def _hash(packet: np.void) -> int:
     return np.int64(value >> np.uint64(64 - _SLOT_BITS))  # type: ignore[return-value]
 
 
-@leaf
+@step
 def _same(record: np.void, packet: np.void) -> bool:
     return bool(
         record["src_low"] == packet["src_low"]

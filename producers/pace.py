@@ -1,0 +1,125 @@
+"""When chunks are sent: at a recording's own pace, or live at a rate that a worker can take from many sites."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from producers.join import join_flows
+from wire.batch import Chunk
+from wire.records import SLICE, Flows, Rows, new_flows
+from wire.times import LATEST, SECOND
+
+HEARTBEAT_SECONDS = 1
+TICK_SECONDS = 0.1  # the least time between the chunks of a paced replay
+BUSY_FACTOR, BUSY_MARGIN = 1.25, 20  # a slice is busy above this many times the usual packets, plus the margin
+USUAL_SLICES = 50  # that the usual count is averaged over
+MAX_HELD_RECORDS = 2048
+READ_AHEAD_CHUNKS = 16
+
+
+class Gatherer:
+    """Joins a live source's slices into one chunk a second, but lets a busy slice out at once."""
+
+    def __init__(self) -> None:
+        self._held: list[Flows] = []
+        self._usual = 0.0
+        self._sent = self._watermark = 0
+
+    def add(self, chunk: Chunk) -> Chunk | None:
+        assert not isinstance(chunk.records, Rows)
+        packets = int(chunk.records["packets"].sum())
+        busy = packets > BUSY_FACTOR * self._usual + BUSY_MARGIN
+        self._usual += (packets - self._usual) / USUAL_SLICES
+        self._held.append(chunk.records)
+        self._watermark = chunk.watermark
+        due = chunk.watermark - self._sent >= HEARTBEAT_SECONDS * SECOND
+        return self.flush() if busy or due or sum(map(len, self._held)) > MAX_HELD_RECORDS else None
+
+    def flush(self) -> Chunk:
+        records = join_flows(self._held)
+        self._held, self._sent = [], self._watermark
+        return Chunk(records, sliced=True, watermark=self._watermark)
+
+
+def gathered(slices: Iterable[Chunk]) -> Iterator[Chunk]:
+    gatherer = Gatherer()
+    yield from filter(None, map(gatherer.add, slices))
+    yield gatherer.flush()
+
+
+def read_ahead(chunks: Iterable[Chunk], stop: threading.Event) -> Iterator[Chunk | None]:
+    """Read in a thread, so that source and consumer do not hold each other up. None is a second without a chunk."""
+    ahead: queue.Queue[Chunk | Exception] = queue.Queue(READ_AHEAD_CHUNKS)
+
+    def read() -> None:
+        try:
+            for chunk in chunks:
+                ahead.put(chunk)
+            ahead.put(StopIteration())
+        except Exception as error:
+            ahead.put(error)
+
+    threading.Thread(target=read, name="reader", daemon=True).start()
+    deadline = float("inf")
+    while time.monotonic() < deadline:
+        if stop.is_set():  # the source gets a moment to hand over what it holds
+            deadline = min(deadline, time.monotonic() + HEARTBEAT_SECONDS)
+        try:
+            item = ahead.get(timeout=HEARTBEAT_SECONDS)
+        except queue.Empty:
+            item = None
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            raise item
+        yield item
+
+
+def paced(chunks: Iterable[Chunk], speed: float) -> Iterator[Chunk]:
+    """The same records, each when it is due, with heartbeats between. Rows that have no times are not held up."""
+    clock = None
+    for chunk in chunks:
+        if (due := _due_times(chunk)) is None:
+            yield chunk
+            continue
+        clock = clock or _Clock(int(due[0]), speed)
+        sent = 0
+        while sent < len(due):
+            now = clock.wait_for(int(due[sent]))
+            count = int(np.searchsorted(due, now, "right"))
+            # Long records that are still to come may reach back past now, but slices cannot.
+            reached = now - now % SLICE if chunk.sliced else 0
+            watermark = chunk.watermark if count == len(due) else reached
+            yield Chunk(chunk.records[sent:count] if count > sent else new_flows(0), chunk.sliced, watermark)
+            sent = count
+
+
+def _due_times(chunk: Chunk) -> NDArray[np.int64] | None:
+    """A record is due when it or its slice has ended, and never before an earlier one."""
+    flows = chunk.records.flows if isinstance(chunk.records, Rows) else chunk.records
+    if flows is None or not flows["end"].any():
+        return None
+    ends = (flows["start"] // SLICE + 1) * SLICE if chunk.sliced else flows["end"]
+    due: NDArray[np.int64] = np.maximum.accumulate(np.where(ends > 0, ends, ends[ends > 0][0]))
+    return due
+
+
+class _Clock:
+    """Traffic time, running `speed` times as fast as the wall clock."""
+
+    def __init__(self, start: int, speed: float) -> None:
+        self._start, self._rate = start, speed * SECOND
+        self._origin = time.monotonic()
+
+    def wait_for(self, traffic_time: int) -> int:
+        """Sleep until then, or until a heartbeat is due, and return the time."""
+        if (left := (traffic_time - self._now()) / self._rate) > 0:
+            time.sleep(min(max(left, TICK_SECONDS), HEARTBEAT_SECONDS))
+        return self._now()
+
+    def _now(self) -> int:
+        return self._start + int(min((time.monotonic() - self._origin) * self._rate, LATEST))

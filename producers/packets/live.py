@@ -1,0 +1,97 @@
+"""Slices of an interface's traffic, each as soon as it has ended."""
+
+import ipaddress
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterator
+
+import ifaddr
+import numpy as np
+
+from producers.packets import CHUNK_RECORDS
+from producers.packets.headers import FRAME, decode
+from producers.packets.meter import Meter
+from producers.packets.ring import BLOCK_MILLISECONDS, MAX_FRAMES, InterfaceDown, Ring, compile_kernel
+from producers.tally import Tally
+from wire.batch import Chunk
+from wire.errors import InputError
+from wire.records import SLICE, new_flows
+from wire.times import SECOND
+
+DROPPED = "packets dropped by the kernel"
+LAG = 3 * BLOCK_MILLISECONDS * 1000  # by this long after a slice's end, the kernel has handed over its packets
+RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+def own_prefixes(interface: str) -> list[str]:
+    """Raises InputError if there is no such interface."""
+    names = [name for _, name in socket.if_nameindex()]
+    if interface not in names:
+        raise InputError(f"there is no interface {interface!r}; this machine has {', '.join(names)}")
+    return [
+        str(ipaddress.ip_network((ip.ip if isinstance(ip.ip, str) else ip.ip[0], ip.network_prefix), strict=False))
+        for adapter in ifaddr.get_adapters()
+        if adapter.name.partition(":")[0] == interface
+        for ip in adapter.ips
+    ]
+
+
+class Capture:
+    def __init__(self, interface: str, tally: Tally, stop: threading.Event) -> None:
+        self._interface, self._tally, self._stop = interface, tally, stop
+        self._meter = Meter()
+        self._packets = new_flows(MAX_FRAMES)
+        self._worked = False
+
+    def chunks(self) -> Iterator[Chunk]:
+        """One for every slice, even an empty one. While the interface is down none come, so the site falls silent."""
+        self._compile()
+        reported = False
+        while not self._stop.is_set():
+            try:
+                with Ring(self._interface) as ring:
+                    log.info("capturing", extra={"interface": self._interface})
+                    self._worked, reported = True, False
+                    yield from self._slices(ring)
+            except InterfaceDown as error:
+                if not self._worked:
+                    raise
+                if not reported:
+                    log.warning(f"{error}; waiting for it to come back")
+                reported = True
+                self._stop.wait(RETRY_SECONDS)
+        self._meter.finish()
+        yield self._meter.take()
+
+    def _slices(self, ring: Ring) -> Iterator[Chunk]:
+        stopping = False
+        while not stopping:
+            stopping = self._stop.is_set()
+            end = (_now() - LAG) // SLICE * SLICE + SLICE
+            while 0 < (left := end + LAG - _now()) <= SLICE:  # more than a slice: the clock was set back
+                ring.wait(left / SECOND)
+                yield from self._drain(ring)
+            yield from self._drain(ring)
+            self._meter.advance(min(end, _now()))
+            if dropped := ring.dropped():
+                self._tally.skipped[DROPPED] += dropped
+            yield self._meter.take()
+
+    def _drain(self, ring: Ring) -> Iterator[Chunk]:
+        for data, frames in ring.ready():
+            self._meter.add(decode(data, frames, self._packets, self._tally))
+            if self._meter.ready >= CHUNK_RECORDS:
+                yield self._meter.take()
+
+    def _compile(self) -> None:
+        compile_kernel()
+        self._meter.add(decode(np.empty(0, np.uint8), np.empty(0, FRAME), self._packets, Tally()))
+        self._meter.advance(0)
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
