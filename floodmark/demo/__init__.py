@@ -1,0 +1,1 @@
+"""Simulated sites, and the tour that sends them through the real pipeline."""
