@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -37,14 +36,12 @@ class VerdictFile:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *failure: Any) -> None:
         with naming(self._path):
-            self._stack.__exit__(kind, error, trace)
+            self._stack.__exit__(*failure)
 
-    def write(self, verdicts: Verdicts | Iterable[Verdicts]) -> None:
-        for batch in [verdicts] if isinstance(verdicts, Verdicts) else verdicts:
+    def write(self, verdicts: Iterable[Verdicts]) -> None:
+        for batch in verdicts:
             self._waiting.append(batch.to_table())
             self._waiting_rows += len(batch.rows)
         if self._waiting_rows >= _GROUP_ROWS:

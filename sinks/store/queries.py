@@ -22,7 +22,7 @@ _STATES = {
     "acknowledged": incidents.c.review == "acknowledged",
     "benign": incidents.c.review == "benign",
 }
-_SITE_STATES = ("under attack", "silent", "learning", "quiet")  # most urgent first
+SITE_STATES = ("under attack", "silent", "learning", "quiet")  # most urgent first
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def fleet(store: Store, site: str | None = None) -> list[SiteSummary]:
         count = attacks.get((name, live), 0)
         shown = "under attack" if count else "quiet" if state == "ready" else state
         summaries.append(SiteSummary(name, live, shown, count, *details, until.get(name)))  # type: ignore[call-arg]
-    return sorted(summaries, key=lambda each: (_SITE_STATES.index(each.state), not each.live, each.site))
+    return sorted(summaries, key=lambda each: (SITE_STATES.index(each.state), not each.live, each.site))
 
 
 def site_status(store: Store, site: str, live: bool) -> SiteStatus | None:

@@ -1,0 +1,33 @@
+"""Serve the console with waitress until told to stop."""
+
+import logging
+import socket
+import threading
+
+from flask import Flask
+from waitress.server import create_server
+
+from floodmark.service import Service
+from wire.errors import InputError, ServiceError
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (port.isdecimal() and int(port) < 1 << 16):
+        raise InputError(f"{address!r} is not an address such as 127.0.0.1:8410")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def serve(app: Flask, host: str, port: int) -> None:
+    """Prints its URL once it is listening."""
+    six = ":" in host
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if six else socket.AF_INET)
+    except OSError as error:
+        raise ServiceError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    with Service("console") as service, listener:
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to wait
+        server = create_server(app, sockets=[listener], max_request_body_size=1 << 16, ident="floodmark")
+        threading.Thread(target=server.run, daemon=True).start()
+        print(f"http://{f'[{host}]' if six else host}:{listener.getsockname()[1]}/", flush=True)
+        service.stop.wait()
