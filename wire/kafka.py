@@ -16,6 +16,7 @@ from kafka.partitioner import murmur2
 from wire import topics
 from wire.connection import Connection
 from wire.errors import ServiceError
+from wire.probe import probe
 
 DEFAULT_PARTITIONS = 12
 MAX_MESSAGE_BYTES = 1 << 20  # Kafka's default, so that no cluster needs tuning
@@ -23,14 +24,20 @@ CONNECT_SECONDS = 15
 
 _DAY_MS = 86_400_000
 _TOPIC_SETTINGS: dict[str, dict[str, object]] = {
-    topics.RECORDS: {"retention.ms": 7 * _DAY_MS},
+    # The broker's clock, because a site's may be years out. And the broker undoes a client's compression, so that
+    # its size limit holds for what a worker has to inflate.
+    topics.RECORDS: {
+        "retention.ms": 7 * _DAY_MS,
+        "message.timestamp.type": "LogAppendTime",
+        "compression.type": "uncompressed",
+    },
     topics.ALERTS: {"retention.ms": 30 * _DAY_MS},
     topics.VERDICTS: {"retention.ms": _DAY_MS},
     topics.STATUS: {"retention.ms": _DAY_MS},
     topics.CONTROL: {"retention.ms": 30 * _DAY_MS},
     topics.REJECTS: {"retention.ms": 7 * _DAY_MS, "retention.bytes": 1 << 30, "segment.bytes": 128 << 20},
     # Only closed segments are compacted, so small ones keep a takeover short.
-    topics.CHECKPOINTS: {"cleanup.policy": "compact", "segment.bytes": 32 << 20, "min.cleanable.dirty.ratio": 0.3},
+    topics.CHECKPOINTS: {"cleanup.policy": "compact,delete", "retention.ms": 180 * _DAY_MS, "segment.bytes": 16 << 20},
 }
 _UNPARTITIONED = {topics.STATUS, topics.CONTROL, topics.REJECTS}
 _COMMON = {"client_id": "floodmark", "bootstrap_timeout_ms": CONNECT_SECONDS * 1000, "reconnect_backoff_max_ms": 2000}
@@ -49,6 +56,7 @@ def explained(connection: Connection) -> Iterator[None]:
 def producer(connection: Connection, **settings: Any) -> KafkaProducer:
     """Idempotent, and acknowledged by all replicas. The caller must bound what is unsent and check every future."""
     safe = {"acks": "all", "enable_idempotence": True, "max_request_size": 2 * MAX_MESSAGE_BYTES}
+    probe(connection)
     with explained(connection):
         return KafkaProducer(**_CLIENT | safe | connection.client_options() | settings)
 
@@ -56,12 +64,14 @@ def producer(connection: Connection, **settings: Any) -> KafkaProducer:
 def consumer(connection: Connection, **settings: Any) -> KafkaConsumer:
     """Starts at the oldest record, reads only what was committed, and commits nothing unasked."""
     safe = {"enable_auto_commit": False, "auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+    probe(connection)
     with explained(connection):
         return KafkaConsumer(**_CLIENT | safe | connection.client_options() | settings)
 
 
 @contextmanager
 def admin(connection: Connection) -> Iterator[KafkaAdminClient]:
+    probe(connection)
     with explained(connection), closing(KafkaAdminClient(**_COMMON | connection.client_options())) as client:
         yield client
 
@@ -74,10 +84,15 @@ def ensure_topics(
         existing = set(client.list_topics())
         if topics.RECORDS not in existing:
             _create(client, [topics.RECORDS], partitions)
-        partitions = _partition_count(client)
+        partitions = partition_count(client, topics.RECORDS)
         if missing := set(names) - existing - {topics.RECORDS}:
             _create(client, missing, partitions)
         return partitions
+
+
+def partition_count(client: KafkaAdminClient, topic: str) -> int:
+    client.wait_for_topics([topic], timeout_ms=60_000)  # another process may have only just created it
+    return len(client.describe_topics([topic])[0]["partitions"])
 
 
 @lru_cache(maxsize=1 << 16)
@@ -88,8 +103,19 @@ def partition_for(site: str, count: int) -> int:
 
 def publish(connection: Connection, topic: str, site: str, value: bytes) -> None:
     """Send one message, and wait until the broker has it."""
-    with explained(connection), closing(producer(connection, max_block_ms=CONNECT_SECONDS * 1000)) as client:
-        client.send(topic, value, site.encode()).get(CONNECT_SECONDS)
+    client = producer(connection, max_block_ms=CONNECT_SECONDS * 1000)
+    try:
+        with explained(connection):
+            client.send(topic, value, site.encode()).get(CONNECT_SECONDS)
+    finally:
+        discard(client)
+
+
+def discard(client: KafkaProducer) -> None:
+    """Close a producer without waiting. What is unsent is dropped."""
+    client._sender.force_close()  # `close` alone raises if anything is unsent, and leaves this thread running
+    with suppress(KafkaError):
+        client.close(timeout=0)
 
 
 def _create(client: KafkaAdminClient, names: Collection[str], partitions: int) -> None:
@@ -103,7 +129,3 @@ def _create(client: KafkaAdminClient, names: Collection[str], partitions: int) -
         with suppress(TopicAlreadyExistsError):  # another process was quicker
             client.create_topics({name: topic})
     client.wait_for_topics(names, timeout_ms=60_000)
-
-
-def _partition_count(client: KafkaAdminClient) -> int:
-    return len(client.describe_topics([topics.RECORDS])[0]["partitions"])

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from floodmark.cli import options
+
 app = typer.Typer()
 
 Partitions = Annotated[
@@ -18,6 +20,31 @@ Metrics = Annotated[
 
 
 @app.command()
+def worker(
+    brokers: options.Brokers = None,
+    model: options.Model = options.DEFAULT_MODEL,
+    partitions: Partitions = 12,
+    max_sites: Annotated[int, typer.Option(min=1, metavar="N", help="Refuse new sites past this many.")] = 2000,
+    silence: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Alert when a site is quiet so long.")] = 60,
+    metrics: Metrics = None,
+) -> None:
+    """Score the records in Kafka. Start as many as the load needs: they share the sites among themselves."""
+    from detector.model import load_model
+    from detector.training import BackgroundTrainer
+    from detector.worker.context import Settings
+    from detector.worker.run import run
+    from floodmark.cli.keys import connect
+    from floodmark.service import Service
+    from wire.errors import InputError
+
+    if not brokers:
+        raise InputError("a worker needs --brokers HOST:PORT; `floodmark broker` runs Kafka for a trial")
+    with Service("worker", metrics) as service, BackgroundTrainer() as trainer:
+        settings = Settings(connect(brokers), load_model(model), trainer, partitions, max_sites, silence)
+        run(settings, service.stop, service.beat)
+
+
+@app.command()
 def broker(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 9092,
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep topics here. Default: until it stops.")] = None,
@@ -25,12 +52,13 @@ def broker(
 ) -> None:
     """Run a single-node Apache Kafka on loopback, for trials and tests. Prints its address once it is ready."""
     from floodmark.broker import Broker
-    from floodmark.service import Service
     from wire.connection import Connection
+    from floodmark.service import Service
     from wire.kafka import ensure_topics
 
     with Service("broker") as service, Broker(port, data) as kafka:
-        ensure_topics(Connection(brokers=kafka.address), partitions)
+        # Whatever TLS or login the environment sets is for some other Kafka.
+        ensure_topics(Connection.model_construct(brokers=kafka.address), partitions)
         print(kafka.address, flush=True)
         while not service.stop.wait(0.5):
             if not kafka.alive:

@@ -1,0 +1,1 @@
+"""The detector on Kafka. `loop` is the place to start reading."""
