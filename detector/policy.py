@@ -16,11 +16,11 @@ class Policy:
     def __init__(self) -> None:
         self.rules: list[Rule] = []
         self.benign: list[Incident] = []
-        self._ids: list[str] = []
+        self.ids: list[str] = []
 
     def record(self, control: Control) -> bool:
         """Return whether the control is new."""
-        if control.id in self._ids:
+        if control.id in self.ids:
             return False
         if control.action == "allow":
             self._allow(control.rule or Rule())
@@ -30,19 +30,19 @@ class Policy:
             self.benign = [*self.benign[1 - MAX_BENIGN :], control.incident]
         elif control.action == "rebaseline":
             self.benign = []
-        self._ids = [*self._ids[1 - MAX_IDS :], control.id]
+        self.ids = [*self.ids[1 - MAX_IDS :], control.id]
         return True
 
     def state(self) -> dict[str, Any]:
         from wire.codec import encode_event
 
         benign = [encode_event(incident).decode() for incident in self.benign]
-        return {"rules": [asdict(rule) for rule in self.rules], "benign": benign, "ids": self._ids}
+        return {"rules": [asdict(rule) for rule in self.rules], "benign": benign, "ids": self.ids}
 
     def load(self, state: dict[str, Any]) -> None:
         from wire.codec import decode_event
 
-        self.rules, self._ids = [Rule(**rule) for rule in state["rules"]], state["ids"]
+        self.rules, self.ids = [Rule(**rule) for rule in state["rules"]], state["ids"]
         self.benign = [event for event in map(decode_event, state["benign"]) if isinstance(event, Incident)]
 
     def _allow(self, rule: Rule) -> None:

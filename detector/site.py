@@ -137,4 +137,4 @@ class Site:
 
     def _status(self, stream: Stream) -> SiteStatus:
         status = stream.status()
-        return replace(status, counters=status.counters | self._counters)
+        return replace(status, counters=status.counters | self._counters, controls=self._policy.ids[-32:])

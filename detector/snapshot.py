@@ -42,6 +42,8 @@ def loads(data: bytes) -> dict[str, Any]:
     except (RuntimeError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"not a site's saved state: {error}") from None
     if saved["version"] != FORMAT_VERSION:
-        raise InputError(f"the saved state has format version {saved['version']}; this floodmark reads {FORMAT_VERSION}")
+        raise InputError(
+            f"the saved state has format version {saved['version']}; this floodmark reads {FORMAT_VERSION}"
+        )
     state: dict[str, Any] = saved["state"]
     return state

@@ -1,3 +1,68 @@
+"""`floodmark scan`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from floodmark.cli import options
+
 app = typer.Typer()
+
+
+@app.command()
+def scan(
+    files: options.Files,
+    baseline: options.Baseline = None,
+    model: options.Model = options.DEFAULT_MODEL,
+    local: options.Local = None,
+    site: options.Site = options.DEFAULT_SITE,
+    exports: options.Exports = False,
+    json: options.Json = False,
+    verdicts: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write every scored row to a .parquet or .csv file.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a self-contained report.")] = None,
+    expect: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Exit 1 unless the incidents match those in this file.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How far times may be from those in --expect.")
+    ] = 5.0,
+) -> None:
+    """Find floods in captures, flow logs or feature tables."""
+    from floodmark import display, scanning
+    from producers.tally import Tally
+
+    scanning.check_outputs([verdicts, report], [*files, *(baseline or ()), *([expect] if expect else ())])
+    if expect:
+        from floodmark.expect import compare, load
+
+        expected = load(expect)
+    tally, findings = Tally(), scanning.Findings()
+    outputs = scanning.scan(
+        files, baseline=baseline or (), model=model, local=local or (), site=site, exports=exports, tally=tally
+    )
+    with ExitStack() as stack:
+        if verdicts:
+            from sinks.verdict_file import VerdictFile
+
+            verdict_file = stack.enter_context(VerdictFile(verdicts))
+        if report:
+            from floodmark.console.report import Report
+
+            page = stack.enter_context(Report(report, [str(path) for path in files]))
+        with display.progress(tally):
+            for output in outputs:
+                findings.add(output)
+                if verdicts:
+                    verdict_file.write(output.verdicts)
+                if report:
+                    page.write([*output.incidents, *output.statuses], output.verdicts)
+    display.print_incidents(findings.incidents, json)
+    display.print_tally(tally)
+    display.say(findings.summary())
+    if expect and (differences := compare(expected, findings.incidents, tolerance)):
+        display.say("\n".join(differences))
+        raise typer.Exit(1)

@@ -1,0 +1,93 @@
+"""Where a producer's batches go: to Kafka, or through the detector and the sinks by direct calls."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from floodmark import display, settings
+from wire.batch import Batch
+from wire.errors import InputError
+from wire.events import Control, Incident
+
+# A site that only sends to Kafka has none of the detector's or the sinks' libraries.
+if TYPE_CHECKING:
+    from detector.model import Model
+    from detector.output import Output
+
+CONTROL_SECONDS = 1  # between looks at the store for the operator's controls
+STATUS_SECONDS = 10
+
+
+def deliver(batches: Iterable[Batch], *, brokers: str | None, store: str, model: str, json: bool = False) -> None:
+    if brokers:
+        _send(batches, brokers)
+    else:
+        _detect_and_store(batches, store, model, json)
+
+
+def detect(
+    batches: Iterable[Batch],
+    model: "str | Model",
+    controls: Callable[[str, int], list[Control]] | None = None,
+) -> "Iterator[Output]":
+    """Do a worker's job in this process. `controls` gives a site's controls after the first so many."""
+    from detector.model import load_model
+    from detector.output import Output
+    from detector.site import Site
+    from detector.training import BackgroundTrainer, train_now
+
+    model = load_model(model) if isinstance(model, str) else model
+    sites: dict[str, Site] = {}
+    applied: Counter[str] = Counter()
+    looked: dict[str, float] = {}
+    reported = time.monotonic()
+    with BackgroundTrainer() as train_beside:
+        for batch in batches:
+            name, now = batch.origin.site, time.monotonic()
+            if name not in sites:
+                sites[name] = Site(name, model, train_beside if batch.origin.live else train_now)
+            if controls and now - looked.get(name, -math.inf) >= CONTROL_SECONDS:
+                looked[name] = now
+                for control in controls(name, applied[name]):
+                    applied[name] += 1
+                    try:
+                        yield sites[name].apply(control)
+                    except InputError as error:
+                        display.warn(f"{name}: refused the control {control.action}: {error}")
+            yield from (step for step in sites[name].process(batch) if isinstance(step, Output))
+            if now - reported >= STATUS_SECONDS:
+                reported = now
+                yield Output(statuses=[status for site in sites.values() for status in site.status()])
+        for site in sites.values():
+            yield from (step for step in site.finish() if isinstance(step, Output))
+
+
+def _send(batches: Iterable[Batch], brokers: str) -> None:
+    from floodmark.cli.keys import connect
+    from producers.uplink import Uplink
+
+    with Uplink(connect(brokers)) as uplink:
+        for batch in batches:
+            uplink.send(batch)
+
+
+def _detect_and_store(batches: Iterable[Batch], store: str, model: str, json: bool) -> None:
+    from sinks.local import LocalSink
+
+    still_open: dict[str, Incident] = {}
+    count = 0
+    with LocalSink(store, settings.load()) as sink:
+        for output in detect(batches, model, sink.controls):
+            sink.write([*output.incidents, *output.statuses], output.verdicts)
+            for incident in output.incidents:
+                count += incident.revision == 1
+                if not incident.open:
+                    still_open.pop(incident.id, None)
+                    display.announce(incident)
+                    if json:
+                        display.print_incidents([incident], json=True)
+                elif still_open.setdefault(incident.id, incident) is incident:
+                    display.announce(incident)
+    display.say(f"{display.counted(count, 'incident')} stored. `floodmark incidents` lists them.")

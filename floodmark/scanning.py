@@ -1,0 +1,71 @@
+"""Detection in recordings, with nothing stored."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from detector.model import Model
+from detector.output import Output
+from floodmark.display import counted
+from floodmark.pipeline import detect
+from producers import files
+from producers.run import Run
+from producers.tally import Tally
+from wire.batch import Batch
+from wire.errors import InputError
+from wire.events import Incident
+
+
+def scan(
+    paths: Sequence[Path],
+    *,
+    baseline: Sequence[Path] = (),
+    model: str | Model = "autoencoder",
+    local: Sequence[str] = (),
+    site: str = "local",
+    exports: bool = False,
+    tally: Tally | None = None,
+) -> Iterator[Output]:
+    """The files are one recording, and pass through the same producer and detector code as a replay."""
+    run, counts = Run(site, "recording", live=False, local=local), tally or Tally()
+
+    def batches() -> Iterator[Batch]:
+        if baseline:
+            yield from run.stamp(files.read(baseline, counts, exports=exports), baseline=True)
+        yield from run.stamp(files.read(paths, counts, exports=exports))
+        yield run.finish()
+
+    return detect(batches(), model)
+
+
+class Findings:
+    """What a scan comes to: each incident in its last state, and how much was scored."""
+
+    def __init__(self) -> None:
+        self._incidents: dict[str, Incident] = {}
+        self._scored = self._suspicious = 0
+
+    @property
+    def incidents(self) -> list[Incident]:
+        return list(self._incidents.values())
+
+    def add(self, output: Output) -> None:
+        self._incidents.update((incident.id, incident) for incident in output.incidents)
+        for verdicts in output.verdicts:
+            self._scored += int(np.count_nonzero(verdicts.rows["model_version"]))
+            self._suspicious += int(np.count_nonzero(verdicts.rows["suspicious"]))
+
+    def summary(self) -> str:
+        found = f"Found {counted(len(self._incidents), 'incident')}."
+        if self._scored:
+            return f"{found} The model scored {self._scored:,} rows, {self._suspicious:,} of them suspicious."
+        return f"{found} There was too little to learn from, so only unmistakable floods count; see --baseline."
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise InputError(f"{path}: this scan already reads or writes that file; name another")
+        taken.add(path.resolve())
