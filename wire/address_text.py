@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wire.jit import leaf
+from wire.jit import leaf, step
 
 _DOT, _COLON, _ZERO, _LOWER_A = b".:0a"
 
@@ -12,7 +12,7 @@ _DOT, _COLON, _ZERO, _LOWER_A = b".:0a"
 def parse_addresses(texts: pa.Array) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
     """The two halves of each address in a column of strings, and which rows held one."""
     _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).copy()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
     groups, valid = np.zeros((len(texts), 8), np.uint16), np.zeros(len(texts), np.bool_)
     _parse(np.frombuffer(data or b"", np.uint8).copy(), bounds, groups, valid)
     return groups.astype(">u2").view(">u8").astype(np.uint64), valid
@@ -20,16 +20,16 @@ def parse_addresses(texts: pa.Array) -> tuple[NDArray[np.uint64], NDArray[np.boo
 
 @leaf
 def _parse(
-    text: NDArray[np.uint8], bounds: NDArray[np.int32], groups: NDArray[np.uint16], valid: NDArray[np.bool_]
+    text: NDArray[np.uint8], bounds: NDArray[np.int64], groups: NDArray[np.uint16], valid: NDArray[np.bool_]
 ) -> None:
     for row in range(len(valid)):
-        start, end = int(np.int64(bounds[row])), int(np.int64(bounds[row + 1]))
+        start, end = bounds[row], bounds[row + 1]
         ipv4 = _ipv4(text, start, end)
         groups[row, 5], groups[row, 6], groups[row, 7] = 0xFFFF, ipv4 >> 16, ipv4
         valid[row] = ipv4 >= 0 or _ipv6(text, start, end, groups[row])
 
 
-@leaf
+@step
 def _ipv4(text: NDArray[np.uint8], start: int, end: int) -> int:
     """The address as a number, or -1."""
     address = octet = digits = dots = 0
@@ -45,7 +45,7 @@ def _ipv4(text: NDArray[np.uint8], start: int, end: int) -> int:
     return address << 8 | octet if dots == 3 and digits else -1
 
 
-@leaf
+@step
 def _ipv6(text: NDArray[np.uint8], at: int, end: int, groups: NDArray[np.uint16]) -> bool:
     count, gap = 0, -1  # the groups so far, and how many came before "::"
     if end - at >= 2 and text[at] == text[at + 1] == _COLON:
@@ -74,7 +74,7 @@ def _ipv6(text: NDArray[np.uint8], at: int, end: int, groups: NDArray[np.uint16]
     return True
 
 
-@leaf
+@step
 def _hex_digit(character: int) -> int:
     if _ZERO <= character <= _ZERO + 9:
         return character - _ZERO

@@ -1,3 +1,71 @@
+"""`collect`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from floodmark.cli import options
+from floodmark.cli.services import Metrics
+
 app = typer.Typer()
+
+Listen = Annotated[str, typer.Option("--listen", metavar="ADDR", help="The UDP address, such as 0.0.0.0:2055.")]
+Exporters = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exporter",
+        metavar="CIDR[=SITE]",
+        help="Accept these exporters, for this site or for --site; repeatable. Default: only this host.",
+    ),
+]
+Sampling = Annotated[
+    list[str] | None,
+    typer.Option("--sampling", metavar="[CIDR=]N", help="One packet in N is sampled, whatever the exporter says."),
+]
+Templates = Annotated[
+    Path | None,
+    typer.Option("--templates", metavar="DIR", help="Keep templates here. Default: under ~/.local/state/floodmark."),
+]
+
+
+@app.command()
+def collect(
+    listen: Listen,
+    exporters: Exporters = None,
+    site: options.Site = options.DEFAULT_SITE,
+    sampling: Sampling = None,
+    templates: Templates = None,
+    local: options.Local = None,
+    brokers: options.Brokers = None,
+    store: options.Store = options.DEFAULT_STORE,
+    model: options.Model = options.DEFAULT_MODEL,
+    json: options.Json = False,
+    metrics: Metrics = None,
+) -> None:
+    """Receive NetFlow v5, NetFlow v9, IPFIX and sFlow v5. Without --brokers, detect and store here too."""
+    import logging
+
+    from floodmark.service import Service
+    from producers.exports.collector import Collector
+    from producers.exports.listener import Listener
+    from producers.exports.roster import Roster
+    from producers.exports.saved import Saved, default_folder
+    from producers.metrics import expose
+    from producers.tally import Tally
+
+    log, tally = logging.getLogger(__name__), Tally()
+    roster = Roster(exporters or (), site, sampling or ())
+    with Service("collect", metrics) as service, Listener(listen, tally) as listener:
+        log.info("listening", extra={"address": listener.address})
+        from floodmark.pipeline import deliver  # slow, but datagrams are already being kept
+
+        def running() -> bool:
+            service.beat()
+            return not service.stop.is_set()
+
+        expose(tally)
+        saved = Saved(templates or default_folder(listener.port))
+        batches = Collector(roster, saved, tally, local or ()).batches(listener, running)
+        deliver(batches, brokers=brokers, store=store, model=model, json=json)
+        log.info("stopped", extra={"read": tally.read, "skipped": tally.skipped})

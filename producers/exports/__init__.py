@@ -1,0 +1,76 @@
+"""NetFlow v5, NetFlow v9, IPFIX and sFlow v5: from captures, from files of raw datagrams, and live."""
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from producers.exports import losses, sflow
+from producers.exports.exporter import CHUNK_BYTES, MAX_EXPORTERS, Exporter, in_order
+from producers.exports.messages import parse_message
+from producers.tally import Tally
+from wire.batch import Chunk
+from wire.errors import InputError
+
+Datagram = tuple[int, str, int, bytes]  # when it came or 0, the sender's address and port, and the payload
+
+_LARGEST_DATAGRAM = 1 << 16
+
+
+def read_datagrams(datagrams: Iterable[Datagram], name: str, tally: Tally) -> Iterator[Chunk]:
+    """The flows of every exporter, as one recording. An empty payload says that the stream has paused."""
+    exporters: dict[str, Exporter] = {}
+    flows, skipped, waiting = tally.read["flows"], tally.skipped.copy(), 0
+    for number, (time, address, port, payload) in enumerate(datagrams):
+        if payload:
+            exporter = exporters.get(address) or Exporter(tally)
+            if address not in exporters and len(exporters) >= MAX_EXPORTERS:
+                losses.skip(tally, losses.TOO_MANY_EXPORTERS if recognise(payload) else losses.FOREIGN)
+            elif added := exporter.add(payload, port, time, number):
+                exporters[address], waiting = exporter, waiting + added
+        if waiting >= (CHUNK_BYTES if payload else 1):
+            yield from _take(exporters.values())
+            waiting = 0
+    yield from _take(exporters.values())
+    for exporter in exporters.values():
+        exporter.memory.drop_held()
+    if tally.read["flows"] == flows:
+        raise InputError(f"{name}: {_why_empty(bool(exporters), tally.skipped - skipped)}")
+
+
+def recognise(head: bytes) -> bool:
+    """Whether a file starts with a raw export datagram."""
+    return _size(head) > 0
+
+
+def datagrams(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Datagram]:
+    """The datagrams that lie end to end in a file, as in an IPFIX file (RFC 5655), all from one exporter."""
+    window = b""
+    while window := window + stream.read(_LARGEST_DATAGRAM - len(window)):
+        size = _size(window)
+        if size:
+            yield 0, "", 0, window[:size]
+        elif not window[0] and not window.strip(b"\0"):
+            size = len(window)  # padding
+        else:
+            tally.faults.append(f"{name}: ends with bytes that are not a whole export datagram")
+            return
+        window = window[size:]
+
+
+def _size(data: bytes) -> int:
+    if message := parse_message(data):
+        return message.size
+    header = sflow.parse_header(data)
+    return sflow.datagram_size(data, header) if header else 0
+
+
+def _take(exporters: Iterable[Exporter]) -> Iterator[Chunk]:
+    if len(flows := in_order([part for exporter in exporters for part in exporter.take()])):
+        yield Chunk(flows)
+
+
+def _why_empty(found: bool, skipped: dict[str, int]) -> str:
+    if not found:
+        return "no NetFlow v5, v9, IPFIX or sFlow v5 datagrams"
+    causes = (losses.NO_TEMPLATE, losses.DAMAGED, losses.NOT_IP, losses.UNTIMED)
+    lost = ", ".join(f"{skipped[cause]:,} {cause}" for cause in causes if cause in skipped)
+    return f"no flows, only {lost or 'templates, options or interface counters'}"

@@ -1,0 +1,49 @@
+"""Templates and sampling rates on disk, so that data decodes from the first datagram after a restart."""
+
+import logging
+import os
+from pathlib import Path
+
+import orjson
+
+from producers.exports.memory import Memory
+
+FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+
+def default_folder(port: int) -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "floodmark", f"templates-{port}")
+
+
+class Saved:
+    """A file for each exporter. A failure is logged and no more, since exporters repeat their templates."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, exporter: str, memory: Memory) -> None:
+        path = self._path(exporter)
+        try:
+            saved = orjson.loads(path.read_bytes())
+            if saved["version"] != FORMAT_VERSION:
+                raise ValueError(f"unknown format version {saved['version']!r}")
+            memory.restore(saved)
+        except FileNotFoundError:
+            return
+        except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+            log.warning("cannot read the saved templates", extra={"file": path, "cause": error})
+
+    def store(self, exporter: str, memory: Memory) -> None:
+        path = self._path(exporter)
+        draft = path.with_suffix(f".{os.getpid()}")
+        content = orjson.dumps({"version": FORMAT_VERSION, **memory.save()})
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(path)
+        except OSError as error:
+            log.warning("cannot save the templates", extra={"file": path, "cause": error})
+
+    def _path(self, exporter: str) -> Path:
+        return self._folder / f"{exporter}.json"

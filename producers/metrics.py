@@ -1,0 +1,28 @@
+"""A live producer's tally as Prometheus counters, in the default registry."""
+
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from producers.tally import Tally
+
+
+def expose(tally: Tally) -> None:
+    REGISTRY.register(_TallyMetrics(tally))
+
+
+class _TallyMetrics(Collector):
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        for name, meaning, label, counts in (
+            ("floodmark_input_read", "Packets, datagrams and flows that were read.", "unit", self._tally.read),
+            ("floodmark_input_skipped", "Input that was lost, refused or of no use.", "cause", self._tally.skipped),
+        ):
+            family = CounterMetricFamily(name, meaning, labels=[label])
+            for value, count in dict(counts).items():  # a copy, as another thread is counting
+                family.add_metric([value], count)
+            yield family
