@@ -79,7 +79,7 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
     if rows:
         statement = insert(connection, table)
         changes = {name: statement.excluded[name] for name in rows[0]}
-        connection.execute(statement.on_conflict_do_update(table.primary_key, set_=changes), rows)
+        connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
 
 
 def append(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:

@@ -51,13 +51,13 @@ def _write_incidents(connection: sa.Connection, incidents: list[Incident], now: 
     changes = {name: statement.excluded[name] for name in names}
     newer = statement.excluded.revision >= schema.incidents.c.revision
     rows = [_fields(incident, *names) | {"time": incident.started or now} for incident in incidents]
-    connection.execute(statement.on_conflict_do_update(["id"], set_=changes, where=newer), rows)
+    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changes, where=newer), rows)
 
 
 def _write_silence(connection: sa.Connection, silence: Silence) -> None:
     statement = insert(connection, schema.silences).values(_fields(silence, "id", "site", "started", "ended"))
     ended = sa.func.coalesce(statement.excluded.ended, schema.silences.c.ended)
-    connection.execute(statement.on_conflict_do_update(["id"], set_={"ended": ended}))
+    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_={"ended": ended}))
 
 
 def _write_control(connection: sa.Connection, control: Control, now: str) -> None:

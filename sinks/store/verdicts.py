@@ -27,7 +27,8 @@ def write_verdicts(connection: sa.Connection, batches: Iterable[Verdicts], now: 
     if sums:
         statement = insert(connection, schema.series)
         totals = {name: schema.series.c[name] + statement.excluded[name] for name in schema.SERIES_SUMS}
-        connection.execute(statement.on_conflict_do_update(["stream", "minute"], set_=totals | {"stored": now}), sums)
+        adding = statement.on_conflict_do_update(index_elements=["stream", "minute"], set_=totals | {"stored": now})
+        connection.execute(adding, sums)
 
 
 _MOVE_ON = schema.streams.update().where(schema.streams.c.id == sa.bindparam("stream"))
