@@ -30,7 +30,8 @@ class Gatherer:
         self._sent = self._watermark = 0
 
     def add(self, chunk: Chunk) -> Chunk | None:
-        assert not isinstance(chunk.records, Rows)
+        if isinstance(chunk.records, Rows) or not chunk.sliced:
+            return chunk
         packets = int(chunk.records["packets"].sum())
         busy = packets > BUSY_FACTOR * self._usual + BUSY_MARGIN
         self._usual += (packets - self._usual) / USUAL_SLICES
@@ -42,12 +43,15 @@ class Gatherer:
     def flush(self) -> Chunk:
         records = join_flows(self._held)
         self._held, self._sent = [], self._watermark
-        return Chunk(records, sliced=True, watermark=self._watermark)
+        return Chunk(records, sliced=self._watermark > 0, watermark=self._watermark)
 
 
-def gathered(slices: Iterable[Chunk]) -> Iterator[Chunk]:
+def gathered(chunks: Iterable[Chunk | None]) -> Iterator[Chunk]:
+    """None is a second without a chunk, and becomes a heartbeat."""
     gatherer = Gatherer()
-    yield from filter(None, map(gatherer.add, slices))
+    for chunk in chunks:
+        if due := gatherer.add(chunk) if chunk else gatherer.flush():
+            yield due
     yield gatherer.flush()
 
 

@@ -1,3 +1,118 @@
+"""`replay`, `capture` and `flows`."""
+
+import math
+import signal
+import sys
+from typing import Annotated
+
 import typer
 
+from floodmark.cli import options
+from floodmark.cli.services import Metrics
+from wire.errors import InputError
+
 app = typer.Typer()
+
+INTERRUPTED = 128 + signal.SIGINT
+
+Speed = Annotated[str, typer.Option("--speed", metavar="N|max", help="This many times the recorded pace.")]
+Follow = Annotated[
+    bool,
+    typer.Option(
+        "--follow", help="Keep reading one file, folder or pipe as it grows and rotates. This is live traffic."
+    ),
+]
+
+
+@app.command()
+def replay(
+    files: options.Files,
+    site: options.Site = options.DEFAULT_SITE,
+    speed: Speed = "1",
+    follow: Follow = False,
+    baseline: options.Baseline = None,
+    local: options.Local = None,
+    exports: options.Exports = False,
+    brokers: options.Brokers = None,
+    store: options.Store = options.DEFAULT_STORE,
+    model: options.Model = options.DEFAULT_MODEL,
+    json: options.Json = False,
+    metrics: Metrics = None,
+) -> None:
+    """Send a recording's records as a site would. Without --brokers, detect and store here too."""
+    factor = _parse_speed(speed)
+    from floodmark import display
+    from floodmark.pipeline import deliver
+    from floodmark.producing import Producer
+    from floodmark.service import Service
+    from producers.tally import Tally
+
+    tally = Tally()
+    with Service("replay", metrics if follow else None) as service, display.progress(tally, "Replaying"):
+        producer = Producer(site, local or (), service, tally)
+        if follow:
+            batches = producer.follow(files, baseline or (), exports=exports)
+        else:
+            batches = producer.replay(files, baseline or (), factor, exports=exports)
+        deliver(batches, brokers=brokers, store=store, model=model, json=json)
+    display.print_tally(tally)
+    if service.stop.is_set() and not follow:
+        display.warn("stopped before the end of the recording")
+        raise typer.Exit(INTERRUPTED)
+
+
+@app.command()
+def capture(
+    interface: Annotated[str, typer.Argument(metavar="IFACE", help="A network interface, such as eth0.")],
+    site: options.Site = options.DEFAULT_SITE,
+    baseline: options.Baseline = None,
+    local: options.Local = None,
+    brokers: options.Brokers = None,
+    store: options.Store = options.DEFAULT_STORE,
+    model: options.Model = options.DEFAULT_MODEL,
+    json: options.Json = False,
+    metrics: Metrics = None,
+) -> None:
+    """Watch an interface's packet headers, on Linux. Without --brokers, detect and store here too."""
+    import logging
+
+    from floodmark.pipeline import deliver
+    from floodmark.producing import Producer
+    from floodmark.service import Service
+    from producers.tally import Tally
+
+    tally = Tally()
+    with Service("capture", metrics) as service:
+        batches = Producer(site, local or (), service, tally).capture(interface, baseline or ())
+        deliver(batches, brokers=brokers, store=store, model=model, json=json)
+        logging.getLogger(__name__).info("stopped", extra={"read": tally.read, "skipped": tally.skipped})
+
+
+@app.command()
+def flows(files: options.Files, exports: options.Exports = False) -> None:
+    """Print the flow records in captures, exports or flow logs as JSON lines."""
+    from floodmark import display
+    from producers.files import read
+    from producers.tally import Tally
+    from wire.json_flows import format_flows
+    from wire.records import Rows
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as other filters do, end quietly after `| head`
+    tally = Tally()
+    for chunk in read(files, tally, exports=exports):
+        if isinstance(chunk.records, Rows):
+            raise InputError(f"{files[0]}: a table of features holds no flow records; `floodmark scan` reads it")
+        sys.stdout.buffer.write(format_flows(chunk.records))
+        sys.stdout.flush()
+    display.print_tally(tally)
+
+
+def _parse_speed(text: str) -> float | None:
+    if text.lower() == "max":
+        return None
+    try:
+        if 0 < (factor := float(text.lower().removesuffix("x"))) < math.inf:
+            return factor
+    except ValueError:
+        pass
+    raise InputError(f"--speed takes a number above 0 or max, not {text!r}")

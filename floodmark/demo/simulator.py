@@ -26,6 +26,7 @@ class Episode(NamedTuple):
     """For a while, a device does or suffers something more."""
 
     device: int  # its position at the site
+    story: str
     habits: tuple[Habit, ...]
     start: int  # seconds after the site's origin
     seconds: int
@@ -37,7 +38,7 @@ class SimulatedSite:
 
     def __init__(self, name: str, subnet: int, devices: Sequence[str], origin: int, episodes: Sequence[Episode] = ()):
         self.name, self.origin = name, origin - origin % SLICE
-        self._subnet, self._devices, self._episodes = subnet, devices, episodes
+        self._subnet, self.devices, self.episodes = subnet, devices, episodes
         self._seed = zlib.crc32(name.encode())
         self._number, self._flows, self._starts = -1, new_flows(0), np.empty(0, np.int64)
 
@@ -57,8 +58,8 @@ class SimulatedSite:
     def _period(self, number: int) -> Flows:
         random = np.random.default_rng([self._seed, number])
         first, last = number * PERIOD, (number + 1) * PERIOD
-        spans = [(device, DEVICES[kind], first, last) for device, kind in enumerate(self._devices)]
-        for episode in self._episodes:
+        spans = [(device, DEVICES[kind], first, last) for device, kind in enumerate(self.devices)]
+        for episode in self.episodes:
             start = episode.start * SECOND
             if episode.every and last > start:
                 start = last - 1 - (last - 1 - start) % (episode.every * SECOND)

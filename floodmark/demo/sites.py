@@ -16,7 +16,8 @@ from wire.times import SECOND, parse_time
 SOURCE = "simulator"
 RECORDING_START = parse_time("2026-03-02T09:00:00Z")
 RECORDING_MINUTES = 30
-BASELINE_MINUTES = 15  # of history that a live site sends first, so that it need not be waited for
+RECORDING_END = RECORDING_START + RECORDING_MINUTES * 60 * SECOND
+BASELINE_SECONDS = 900  # of history that a live site sends first, so that it need not be waited for
 LIVE_CYCLE_SECONDS = 300  # after which its episodes come again
 
 
@@ -30,17 +31,20 @@ LAYOUTS = (
     Layout(
         "demo-clinic",
         ("camera", "camera", "thermostat", "sensor", "sensor", "hub"),
-        (Episode(0, habits.SYN_FLOOD, start=20, seconds=40),),
+        (Episode(0, "gets a spoofed SYN flood", habits.SYN_FLOOD, start=20, seconds=40),),
     ),
     Layout(
         "demo-home",
         ("doorbell", "thermostat", "plug", "plug", "hub"),
-        (Episode(1, habits.FIRMWARE_DOWNLOAD, start=50, seconds=25), Episode(2, habits.BOT, start=110, seconds=45)),
+        (
+            Episode(1, "downloads firmware, which is harmless", habits.FIRMWARE_DOWNLOAD, start=50, seconds=25),
+            Episode(2, "floods a stranger, as a Mirai bot does", habits.BOT, start=110, seconds=45),
+        ),
     ),
     Layout(
         "demo-warehouse",
         ("hub", "camera", "sensor", "sensor", "sensor", "sensor", "plug"),
-        (Episode(0, habits.NTP_AMPLIFICATION, start=200, seconds=30),),
+        (Episode(0, "gets reflected NTP answers", habits.NTP_AMPLIFICATION, start=200, seconds=30),),
     ),
 )
 
@@ -52,7 +56,7 @@ def recorded_sites() -> list[SimulatedSite]:
 
 def recording(sites: Sequence[SimulatedSite]) -> Iterator[Batch]:
     runs = [Run(site.name, SOURCE, live=False) for site in sites]
-    for start in range(RECORDING_START, RECORDING_START + RECORDING_MINUTES * PERIOD, PERIOD):
+    for start in range(RECORDING_START, RECORDING_END, PERIOD):
         for site, run in zip(sites, runs, strict=True):
             yield from run.stamp([site.between(start, start + PERIOD)])
     yield from (run.finish() for run in runs)
@@ -66,8 +70,8 @@ def live(count: int, stop: threading.Event) -> Iterator[Batch]:
         if stop.is_set():
             return
         # Each site has its own moment in the period, so that their traffic is not all made at once.
-        origin = start - BASELINE_MINUTES * PERIOD - number * SLICE % PERIOD
-        site = _site(number, origin, BASELINE_MINUTES * 60, LIVE_CYCLE_SECONDS)
+        origin = start - BASELINE_SECONDS * SECOND - number * SLICE % PERIOD
+        site = _site(number, origin, BASELINE_SECONDS, LIVE_CYCLE_SECONDS)
         run = Run(site.name, SOURCE, live=True)
         yield from run.stamp([site.between(origin, start)], baseline=True)
         senders.append((site, run, Gatherer()))

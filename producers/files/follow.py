@@ -13,7 +13,7 @@ from producers.files.sources import Source, files_in
 
 POLL_SECONDS = 0.05
 FOLDER_POLL_SECONDS = 0.5
-_REMEMBERED = 64  # bytes before the read position; if they change, the file was emptied and written anew
+_REMEMBERED = 4096  # bytes before the read position; if they change, the file was emptied and written anew
 
 
 def follow_file(path: Path) -> Iterator[Source]:
@@ -84,7 +84,7 @@ class _Tail(io.RawIOBase):
         finished = False
         while os.pread(self._file.fileno(), len(self._last), self._file.tell() - len(self._last)) == self._last:
             if count := self._file.readinto(buffer):
-                self._last = bytes(buffer[max(0, count - _REMEMBERED) : count])
+                self._last = (self._last + buffer[:count][-_REMEMBERED:])[-_REMEMBERED:]
                 return count
             if finished:
                 break

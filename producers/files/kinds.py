@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
 from producers import packets
@@ -14,7 +15,8 @@ from wire.batch import Chunk
 from wire.errors import InputError
 from wire.records import Flows, Rows
 
-CAPTURE, LOG, TABLE = "packets", "logs", "tables"  # the packages that read them, in the order in which they are asked
+# Named after the packages that read them, in the order in which those are asked. Almost any text might be a table.
+KINDS = CAPTURE, DATAGRAMS, LOG, TABLE = "packets", "exports", "logs", "tables"
 
 _NEAR_MISSES = (  # where in a file, which bytes, and what to do
     (0, ZIP_MAGIC, "a zip archive that is cut off, empty, or not a file of its own; unpack it first"),
@@ -33,7 +35,7 @@ class Opened(NamedTuple):
     stream: BinaryIO
 
     def chunks(self, tally: Tally) -> Iterator[Chunk]:
-        yield from import_module(f"producers.{self.kind}").read(self.stream, self.name, tally)
+        yield from _reader(self.kind).read(self.stream, self.name, tally)
 
     def flows(self, tally: Tally) -> Iterator[Flows]:
         """A log's records, or one for each packet of a capture."""
@@ -41,9 +43,12 @@ class Opened(NamedTuple):
             return packets.read_packets(self.stream, self.name, tally)
         return (chunk.records for chunk in self.chunks(tally) if not isinstance(chunk.records, Rows))
 
+    def datagrams(self, tally: Tally) -> Iterator[packets.Datagram]:
+        yield from _reader(self.kind).datagrams(self.stream, self.name, tally)
+
     def first_time(self) -> int | None:
         """Of the first record, if the head holds one."""
-        if self.kind != TABLE:
+        if self.kind in (CAPTURE, LOG):
             with suppress(InputError):
                 head = self._replace(stream=io.BytesIO(self.head))
                 return next((int(flows["end"][0]) for flows in head.flows(Tally()) if len(flows)), None)
@@ -52,17 +57,21 @@ class Opened(NamedTuple):
 
 @contextmanager
 def opened(source: Source, tally: Tally) -> Iterator[Opened]:
-    with open_stream(source, tally, known=lambda head: _kind(head, (CAPTURE, LOG)) is not None) as (head, stream):
+    with open_stream(source, tally, known=lambda head: _kind(head, KINDS[:-1]) is not None) as (head, stream):
         for at, magic, advice in _NEAR_MISSES:
             if head.startswith(magic, at) and not packets.recognise(head):
                 raise InputError(f"{source.name}: this is {advice}")
-        if not (kind := _kind(head, (CAPTURE, LOG, TABLE))):
+        if not (kind := _kind(head, KINDS)):
             raise InputError(
-                f"{source.name}: unknown format; floodmark reads pcap, pcapng, flow logs (Zeek, Suricata, nfdump, "
-                "goflow2) and tables of numbers (CSV, Parquet)"
+                f"{source.name}: unknown format; floodmark reads pcap, pcapng, NetFlow, IPFIX, sFlow, flow logs (Zeek, "
+                "Suricata, nfdump, goflow2) and tables of numbers (CSV, Parquet)"
             )
         yield Opened(kind, source.name, head, stream)
 
 
 def _kind(head: bytes, kinds: tuple[str, ...]) -> str | None:
-    return next((kind for kind in kinds if import_module(f"producers.{kind}").recognise(head)), None)
+    return next((kind for kind in kinds if _reader(kind).recognise(head)), None)
+
+
+def _reader(kind: str) -> ModuleType:
+    return import_module(f"producers.{kind}")

@@ -14,8 +14,8 @@ MAX_OVERLAPPING = 128
 
 
 def merge(files: Iterable[tuple[int, Iterator[Flows]]]) -> Iterator[Flows]:
-    """Each file comes with the time of its first record, and keeps its own order."""
-    waiting = deque(sorted(files, key=lambda file: file[0]))
+    """The files come in order, each with the time of its first record. Each keeps its own order."""
+    waiting = deque(files)
     active: list[_Cursor] = []
     while waiting or active:
         horizon = min((int(cursor.times[-1]) for cursor in active), default=LATEST)

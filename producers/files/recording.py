@@ -6,9 +6,10 @@ from itertools import chain
 from typing import TypeVar
 
 from producers import packets
-from producers.files.kinds import CAPTURE, LOG, TABLE, Opened, opened
+from producers.files.kinds import CAPTURE, DATAGRAMS, KINDS, LOG, TABLE, Opened, opened
 from producers.files.merge import merge
 from producers.files.sources import Source
+from producers.files.streams import Unreadable
 from producers.tally import Tally
 from wire.batch import Chunk
 from wire.errors import InputError
@@ -36,7 +37,7 @@ class Recording:
             understood |= len(chunk.records) > 0
             yield chunk
         if not understood:
-            causes = self._refused + self._passed_over or self._tally.faults[faults:]
+            causes = self._tally.faults[faults:] + self._refused + self._passed_over
             raise InputError(_listed(causes or [f"{source.name}: holds no records" for source in sources]))
         self._tally.faults += self._refused
         if self._passed_over:
@@ -52,37 +53,51 @@ class Recording:
         """Captures share one meter, or one set of templates."""
 
         def through(reader: Callable[[Opened], Iterable[Item]]) -> Iterator[Item]:
-            return chain(reader(first), self._each(later, reader))
+            def same_kind(file: Opened) -> Iterable[Item]:
+                if file.kind != first.kind:
+                    raise InputError(f"{file.name}: not the same kind of file as those before it")
+                return reader(file)
 
-        if first.kind != CAPTURE:
-            return through(lambda file: file.chunks(self._tally))
-        if self._exports:
+            return chain(reader(first), self._each(later, same_kind))
+
+        kind = self._read_as(first.kind)
+        if kind == DATAGRAMS:
             return self._exported(through(self._datagrams), first.name)
-        return packets.meter(through(self._flows), self._tally)
+        if kind == CAPTURE:
+            return packets.meter(through(self._flows), self._tally)
+        return through(self._chunks)
 
     def _several(self, sources: Sequence[Source]) -> Iterator[Chunk]:
-        found: dict[str, list[tuple[int, Source]]] = {CAPTURE: [], LOG: [], TABLE: []}
-        for source in sources:
-            try:
-                kind, start = survey(source)
-                found[kind].append((start or 0, source))
-            except InputError as error:
-                self._give_up(source, error)
-        tables = [source for _, source in found[TABLE]]
-        if not found[CAPTURE] and not found[LOG]:
-            return self._each(tables, lambda file: file.chunks(self._tally))
-        for table in tables:
+        found = self._sorted_out(sources)
+        streams = []
+        if found[CAPTURE]:
+            streams.append(packets.meter(self._merged(found[CAPTURE]), self._tally))
+        if found[LOG]:
+            streams.append(map(Chunk, self._merged(found[LOG])))
+        if exports := [source for _, source in found[DATAGRAMS]]:
+            name = exports[0].name + " and the files after it" * (len(exports) > 1)
+            streams.append(self._exported(self._each(exports, self._datagrams), name))
+        if not streams:
+            return self._each([source for _, source in found[TABLE]], self._chunks)
+        for _, table in found[TABLE]:
             if table.named:
                 raise InputError(f"{table.name}: a table cannot be read in one go with captures or flow logs")
             self._passed_over.append(f"{table.name}: a table among captures or flow logs")
-        logs = map(Chunk, self._merged(found[LOG]))
-        return heapq.merge(self._captures(found[CAPTURE]), logs, key=_time) if found[CAPTURE] else logs
+        return heapq.merge(*streams, key=_time)
 
-    def _captures(self, files: list[tuple[int, Source]]) -> Iterator[Chunk]:
-        if not self._exports:
-            return packets.meter(self._merged(files), self._tally)
-        sources = [source for _, source in sorted(files, key=lambda file: file[0])]
-        return self._exported(self._each(sources, self._datagrams), f"{sources[0].name} and later captures")
+    def _sorted_out(self, sources: Sequence[Source]) -> dict[str, list[tuple[int, Source]]]:
+        """By kind, then by start. Files that tell no time stay in the order given."""
+        found: dict[str, list[tuple[int, Source]]] = {kind: [] for kind in KINDS}
+        for source in sources:
+            try:
+                kind, start = survey(source)
+                found[self._read_as(kind)].append((start or 0, source))
+            except InputError as error:
+                self._give_up(source, error)
+        return {kind: sorted(files, key=lambda file: file[0]) for kind, files in found.items()}
+
+    def _read_as(self, kind: str) -> str:
+        return DATAGRAMS if kind == CAPTURE and self._exports else kind
 
     def _exported(self, datagrams: Iterator[packets.Datagram], name: str) -> Iterator[Chunk]:
         from producers.exports import read_datagrams
@@ -92,11 +107,14 @@ class Recording:
     def _merged(self, files: list[tuple[int, Source]]) -> Iterator[Flows]:
         return merge((start, self._each([source], self._flows)) for start, source in files)
 
+    def _chunks(self, file: Opened) -> Iterator[Chunk]:
+        return file.chunks(self._tally)
+
     def _flows(self, file: Opened) -> Iterator[Flows]:
         return file.flows(self._tally)
 
     def _datagrams(self, file: Opened) -> Iterator[packets.Datagram]:
-        return packets.datagrams(file.stream, file.name, self._tally)
+        return file.datagrams(self._tally)
 
     def _each(self, sources: Iterable[Source], reader: Callable[[Opened], Iterable[Item]]) -> Iterator[Item]:
         for source in sources:
@@ -110,7 +128,7 @@ class Recording:
                 self._give_up(source, error, started)
 
     def _give_up(self, source: Source, error: InputError, started: bool = False) -> None:
-        lost = source.named or started or isinstance(error.__cause__, OSError)
+        lost = source.named or started or isinstance(error, Unreadable)
         (self._refused if lost else self._passed_over).append(str(error))
 
 

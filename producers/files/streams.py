@@ -35,6 +35,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
 }
 
 
+class Unreadable(InputError):
+    """The file may well hold traffic, but that is lost."""
+
+
 @contextmanager
 def open_stream(source: Source, tally: Tally, known: Callable[[bytes], bool]) -> Iterator[tuple[bytes, BinaryIO]]:
     """The head and the whole stream. From a pipe, the head is only as long as it takes to be `known`."""
@@ -42,14 +46,14 @@ def open_stream(source: Source, tally: Tally, known: Callable[[bytes], bool]) ->
         try:
             file = cleanup.enter_context(source.open())
         except (OSError, RuntimeError, zipfile.BadZipFile) as error:  # zipfile raises RuntimeError for a password
-            raise InputError(f"{source.name}: {getattr(error, 'strerror', None) or error}") from error
+            raise Unreadable(f"{source.name}: {getattr(error, 'strerror', None) or error}") from None
         layer = _Layer(file, source, tally, counted=True)
         head = layer.look(lambda head: _decompressor(head) is not None or known(head))
         if decompress := _decompressor(head):
             layer = _Layer(decompress(io.BufferedReader(layer)), source, tally, counted=False)
             head = layer.look(known)
         if not head:
-            raise InputError(tally.faults.pop() if layer.failed else f"{source.name}: the file is empty")
+            raise Unreadable(tally.faults.pop()) if layer.failed else InputError(f"{source.name}: the file is empty")
         stream: IO[bytes] = io.BufferedReader(layer)
         if head.startswith(_PARQUET_MAGIC):  # it is read from the end
             if decompress or source.size is None:

@@ -55,9 +55,7 @@ def _decoded(stream: BinaryIO, name: str, tally: Tally) -> Iterator[tuple[Bytes,
         understood |= len(packets) > 0
         if understood:
             yield data, frames, packets
-    if understood:
+    if understood or len(tally.faults) > faults:
         return
-    if len(tally.faults) > faults:
-        raise InputError(tally.faults.pop())
     found = ", ".join(f"{count:,} {cause}" for cause, count in (tally.skipped - before).items())
     raise InputError(f"{name}: no IP packets, only {found}" if found else f"{name}: the capture has no packets")

@@ -16,11 +16,14 @@ INCOMPLETE = "UDP datagrams that are cut short or lack a fragment"
 _HEADER = 8
 
 Datagram: TypeAlias = tuple[int, str, int, bytes]  # time, the sender's address and port, payload
+PAUSE: Datagram = (0, "", 0, b"")
 
 
 def udp_datagrams(blocks: Iterable[tuple[Bytes, Frames, Flows]], tally: Tally) -> Iterator[Datagram]:
     incomplete: dict[tuple[object, ...], dict[int, bytes]] = {}
     for data, frames, packets in blocks:
+        if not len(frames):
+            yield PAUSE
         chosen = np.flatnonzero(packets["protocol"] == UDP)
         headers = packets[["start", "src_high", "src_low", "dst_low", "fragment"]][chosen].tolist()
         places = frames[["ip", "at", "kept"]][chosen].tolist()
@@ -35,7 +38,7 @@ def udp_datagrams(blocks: Iterable[tuple[Bytes, Frames, Flows]], tally: Tally) -
                 elif len(pieces) > MAX_FRAGMENTS or len(incomplete) > MAX_INCOMPLETE:
                     del incomplete[key if len(pieces) > MAX_FRAGMENTS else next(iter(incomplete))]
                     tally.skipped[INCOMPLETE] += 1
-            if datagram:
+            if len(datagram) > _HEADER:
                 yield time, format_address(high, low), int.from_bytes(datagram[:2]), datagram[_HEADER:]
     if incomplete:
         tally.skipped[INCOMPLETE] += len(incomplete)
