@@ -1,0 +1,94 @@
+"""Feed mangled captures to the packet parser, with numba's bounds checking on.
+
+python -m benchmarks.fuzz_packets ROUNDS [CAPTURE...]
+"""
+
+# ruff: noqa: E402
+
+import os
+import tempfile
+
+_CACHE = tempfile.TemporaryDirectory()  # kernels from the usual cache were compiled without the checks
+os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=_CACHE.name)
+
+import faulthandler
+import random
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from producers import packets
+from producers.packets.headers import FRAME, decode
+from producers.tally import Tally
+from tests.packets import craft
+from wire.errors import InputError
+from wire.records import SLICE, new_flows, plausible
+
+HANG_SECONDS = 120
+MAX_MEGABYTES = 500
+_EDGES = (b"\0", b"\xff", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\x81\x00", b"\x88\x47", b"\x2c")
+_PACKETS = (
+    (4, craft.ipv4(craft.tcp(), options=bytes(4))),
+    (4, craft.ipv4(craft.udp(), 17, more=True)),
+    (6, craft.ipv6(b"\x33\x00" + bytes(6) + b"\x06\x01" + bytes(10) + craft.tcp(), 0)),
+    (6, craft.ipv6_fragment(craft.udp(), 17, 0, True)),
+)
+FRAMES = [(link, prefix(version) + body) for link, prefix in craft.WRAPPINGS.values() for version, body in _PACKETS]
+
+
+def mangle(data: bytes, chance: random.Random) -> bytes:
+    result = bytearray(data)
+    for _ in range(chance.choice((1, 1, 2, 4, 16))):
+        at, source = chance.randrange(len(result) + 1), chance.randrange(len(data))
+        piece = chance.choice(
+            (chance.choice(_EDGES), chance.randbytes(chance.randint(1, 4)), data[source : source + 40])
+        )
+        result[at : at + chance.choice((len(piece), len(piece), 0, 8))] = piece
+    return bytes(result[: chance.randrange(len(result) + 1)] if chance.random() < 0.3 else result)
+
+
+def try_frame(link: int, frame: bytes) -> None:
+    """In an array of its own, so that reading one byte past the frame is out of bounds."""
+    frames = np.array([(0, 0, len(frame), len(frame), link, 0)], FRAME)
+    decode(np.frombuffer(bytearray(frame), np.uint8), frames, new_flows(1), Tally())
+
+
+def try_capture(data: bytes, read_size: int) -> str:
+    tally = Tally()
+    try:
+        records = craft.records_of(packets.read(craft.Trickle(data, read_size), "fuzz", tally))
+        list(packets.datagrams(craft.Trickle(data, len(data)), "fuzz", Tally()))
+    except InputError:
+        return "refused"
+    assert records["packets"].sum() + tally.skipped.total() == tally.read["packets"]
+    assert plausible(records).all() and (np.diff(records["start"] // SLICE) >= 0).all()
+    return "read in part" if tally.faults else "read"
+
+
+def fuzz(rounds: int, samples: list[bytes]) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    for seed in range(rounds):
+        if seed % 1000 == 0:
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        chance = random.Random(seed)
+        try:
+            for link, frame in chance.sample(FRAMES, 8):
+                try_frame(link, mangle(frame, chance))
+            link = chance.choice(FRAMES)[0]
+            timed = [(chance.randrange(10 * SLICE), frame) for kind, frame in FRAMES if kind == link]
+            made = chance.choice((craft.pcap, craft.pcapng))(timed, link, chance.choice("<>"))
+            data = mangle(chance.choice(samples) if samples and seed % 2 else made, chance)
+            outcomes[try_capture(data, chance.choice((97, 4096, 1 << 20)))] += 1
+        except Exception as error:
+            raise AssertionError(f"round {seed} failed") from error
+    return outcomes
+
+
+if __name__ == "__main__":
+    outcomes = fuzz(int(sys.argv[1]), [Path(name).read_bytes()[:8192] for name in sys.argv[2:]])
+    status = Path("/proc/self/status").read_text()
+    megabytes = int(status.partition("VmHWM:")[2].split()[0]) // 1024
+    print(dict(outcomes), f"peak {megabytes} MB")
+    assert megabytes < MAX_MEGABYTES and len(outcomes) == 3
