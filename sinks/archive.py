@@ -30,7 +30,7 @@ from wire.times import SECOND, format_time
 from wire.verdicts import Verdicts
 
 VERSION = 1
-_LONGEST_FOLDER_NAME = 160  # leaves room in a staged file's name, which has 255 bytes
+_LONGEST_FOLDER_NAME = 190  # bytes; leaves room in a staged file's name, which has 255 bytes
 
 
 class Archive(Sink):
@@ -135,6 +135,7 @@ def _split(run: Verdicts, everything: bool, now: int) -> Iterator[tuple[str, int
 
 def _folder_name(site: str) -> str:
     """Percent-encoded, as Hive partitioning expects. A name too long for a folder is cut, and a hash added."""
-    if len(name := quote(site, safe="")) <= _LONGEST_FOLDER_NAME:
+    name = "".join(quote(character, safe="") if character.isascii() else character for character in site)
+    if len(name.encode()) <= _LONGEST_FOLDER_NAME:
         return name
-    return f"{quote(site[:12], safe='')}~{hashlib.sha256(site.encode()).hexdigest()[:12]}"
+    return f"{_folder_name(site[:40])}~{hashlib.sha256(site.encode()).hexdigest()[:12]}"

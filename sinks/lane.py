@@ -18,6 +18,7 @@ Message: TypeAlias = Event | Verdicts
 
 MAX_GATHERED_BYTES = 64 << 20
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 30
+LONGEST_WRITE_SECONDS = 60  # that a stop waits for
 
 DELIVERED = Counter("floodmark_sink_messages", "Messages that a sink has dealt with.", ["sink"])
 FAILURES = Counter("floodmark_sink_failures", "Attempts that failed and will be repeated.", ["sink"])
@@ -54,20 +55,27 @@ def weight(message: Message) -> int:
 class Lane(threading.Thread):
     def __init__(self, feed: Feed, sink: Sink) -> None:
         super().__init__(name=sink.name, daemon=True)
-        self.stopping = threading.Event()
+        self._stopping = threading.Event()
         self.failure: str | None = None  # of the last attempt
         self._feed, self._sink = feed, sink
         self._pause = Timer(sink.pause)
         self._gathered: list[Message] = []
         self._weight = 0
+        self._give_up = 0.0
 
     def run(self) -> None:
-        while not self.stopping.is_set():
+        while not self._stopping.is_set():
             self._persist(self._gather)
             if self._pause.due or self._weight >= MAX_GATHERED_BYTES:
                 self._persist(self._deliver)
-        self._attempt(self._deliver)
+        self._attempt(self._gather)
+        while not self._attempt(self._deliver) and time.monotonic() < self._give_up:
+            time.sleep(FIRST_RETRY_SECONDS)
         self._feed.close()
+
+    def stop(self, patience: float) -> None:
+        self._give_up = time.monotonic() + patience
+        self._stopping.set()
 
     def _gather(self) -> None:
         taken = self._feed.take()
@@ -87,7 +95,7 @@ class Lane(threading.Thread):
 
     def _persist(self, step: Callable[[], None]) -> None:
         delay = FIRST_RETRY_SECONDS
-        while not self._attempt(step) and not self.stopping.wait(delay):
+        while not self._attempt(step) and not self._stopping.wait(delay):
             delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -104,10 +112,10 @@ class Lane(threading.Thread):
         return self.failure is None
 
 
-def stop_lanes(lanes: Sequence[Lane], seconds: float) -> None:
-    """Let each deliver what it holds, for this long at most."""
-    deadline = time.monotonic() + seconds
+def stop_lanes(lanes: Sequence[Lane], patience: float = 0) -> None:
+    """Let each deliver what it holds. One that fails goes on trying for `patience` seconds."""
+    deadline = time.monotonic() + patience + LONGEST_WRITE_SECONDS
     for lane in lanes:
-        lane.stopping.set()
+        lane.stop(patience)
     for lane in lanes:
         lane.join(max(0, deadline - time.monotonic()))

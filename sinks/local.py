@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -54,10 +53,6 @@ class QueueFeed:
     def close(self) -> None:
         pass
 
-    @property
-    def empty(self) -> bool:
-        return not self._waiting
-
 
 class LocalSink:
     """A context manager. Leaving it waits until everything is in the store, or raises ServiceError."""
@@ -80,15 +75,11 @@ class LocalSink:
         return self
 
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        for feed, lane in zip(self._feeds, self._lanes, strict=True):
-            while not feed.empty and (lane.failure is None or time.monotonic() < deadline):
-                time.sleep(0.01)
-        stop_lanes(self._lanes, 60)
+        stop_lanes(self._lanes, PATIENCE_SECONDS)
         self._store.database.close()
         for feed, lane in zip(self._feeds, self._lanes, strict=True):
             if feed.unsaved:
-                raise ServiceError(f"{feed.unsaved:,} messages did not reach {lane.name}: {lane.failure}")
+                raise ServiceError(f"{feed.unsaved:,} messages did not reach {lane.name}: {lane.failure or 'too slow'}")
 
     def write(self, events: Iterable[Event] = (), verdicts: Iterable[Verdicts] = ()) -> None:
         """Returns at once, unless the store is so far behind that its queue is full."""

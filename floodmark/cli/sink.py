@@ -50,4 +50,4 @@ def sink(
             lane.start()
         while not service.stop.wait(0.5):
             service.beat(ready=not any(lane.failure for lane in lanes if lane.name.startswith("store")))
-        stop_lanes(lanes, seconds=20)
+        stop_lanes(lanes)

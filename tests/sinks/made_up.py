@@ -1,7 +1,12 @@
 """Events and verdicts as a detector would make them."""
 
-import numpy as np
+from types import SimpleNamespace
 
+import numpy as np
+import sqlalchemy
+
+from sinks import clock
+from sinks.store import queries
 from wire.addresses import parse_address
 from wire.events import Incident, Lesson, Reason, Share, SiteStatus
 from wire.times import SECOND, format_time, parse_time
@@ -60,3 +65,14 @@ def verdicts(count=600, site="plant", suspicious_every=10):
 
 def part(whole, start, end):
     return Verdicts(whole.site, whole.stream, whole.live, start, whole.rows[start:end])
+
+
+def ask(store, sql):
+    return [tuple(row) for row in queries.rows(store, sqlalchemy.text(sql))]
+
+
+def let_pass(monkeypatch, seconds):
+    """Move both of the sinks' clocks on."""
+    wall, monotonic = clock.time.time_ns, clock.time.monotonic
+    later = SimpleNamespace(time_ns=lambda: wall() + int(seconds * 1e9), monotonic=lambda: monotonic() + seconds)
+    monkeypatch.setattr(clock, "time", later)

@@ -1,0 +1,276 @@
+import hmac
+import json
+import sys
+from dataclasses import replace
+
+import httpx
+import jsonschema
+import pytest
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+
+from sinks import clock, notify
+from sinks.local import LocalSink
+from sinks.notify.ocsf import OCSF_VERSION
+from sinks.operator import Operator
+from sinks.store import Store
+from tests.kafka_fixtures import wait_until
+from tests.sinks.made_up import AWKWARD, START, incident, let_pass, status
+from tests.sinks.servers import alertmanager, web_server
+from tests.support import json_lines
+from wire.errors import InputError, ServiceError
+from wire.events import Heartbeat, Silence
+from wire.times import format_time
+
+SECRET = "sixteen characters"
+SILENCE = Silence(id="s1", site="plant", started=format_time(START), ended=None)
+
+
+def build(store, kind, **settings):
+    [notifier] = notify.notifiers(notify.configure({kind: settings}), store)
+    return notifier
+
+
+def webhook(store, web, **settings):
+    return build(store, "webhook", url=web.url, secret=SECRET, **settings)
+
+
+def changes(web):
+    return [(alert["id"], alert["change"]) for request in web.requests for alert in request.json["alerts"]]
+
+
+def test_a_webhook_is_signed_and_tells_each_change_once_across_a_restart(store, web):
+    webhook(store, web).write([incident(site=AWKWARD), SILENCE], [])
+    restarted = webhook(store, web)
+    for event in (incident(), SILENCE, incident(revision=1), incident(ended=True, revision=2)):
+        restarted.write([event], [])
+    assert changes(web) == [("a1", "opened"), ("s1", "opened"), ("a1", "updated"), ("a1", "closed")]
+    first = web.requests[0]
+    signed = first.headers["Floodmark-Timestamp"].encode() + b"." + first.body
+    assert first.headers["Floodmark-Signature"] == "sha256=" + hmac.new(SECRET.encode(), signed, "sha256").hexdigest()
+    assert first.json["alerts"][0]["site"] == AWKWARD
+
+
+def test_a_failure_is_raised_without_the_url_and_the_retry_delivers(store, web):
+    notifier, web.status = webhook(store, web), 500
+    with pytest.raises(ServiceError, match=r"^127\.0\.0\.1 answered 500 [\w ]+$"):
+        notifier.write([incident()], [])
+    web.status = 200
+    assert notifier.write([incident()], [])
+    assert changes(web) == [("a1", "opened")]
+
+
+def test_replays_and_other_sites_page_nobody_unless_asked_to(store, web):
+    events = [incident("replayed", live=False), incident("elsewhere", site="depot")]
+    webhook(store, web, sites=["plant"]).write(events, [])
+    assert changes(web) == []
+    webhook(store, web, replays=True).write(events, [])
+    assert changes(web) == [("replayed", "opened"), ("elsewhere", "opened")]
+
+
+def test_maintenance_holds_news_back_but_not_the_end_of_what_was_told(store, web, monkeypatch):
+    notifier = webhook(store, web)
+    notifier.write([incident("before")], [])
+    store.write([status()])
+    Operator(store).silence("plant", 3600)
+    notifier.write([incident("brief"), incident("lasting"), SILENCE, incident("other", site="depot")], [])
+    notifier.write([incident("brief", ended=True), incident("before", ended=True)], [])
+    assert changes(web)[1:] == [("other", "opened"), ("before", "closed")]
+    let_pass(monkeypatch, 3601)
+    webhook(store, web).write([], [])
+    assert sorted(changes(web)[3:]) == [("lasting", "opened"), ("s1", "opened")]
+
+
+def test_paging_goes_on_while_the_store_is_down_but_the_position_waits(postgres, web, monkeypatch):
+    with Store(postgres.new_database()) as store:
+        notifier = webhook(store, web)
+        postgres.crash()
+        try:
+            assert not notifier.write([incident()], [])
+        finally:
+            postgres.start()
+        assert changes(web) == [("a1", "opened")]
+        let_pass(monkeypatch, 31)
+        assert notifier.write([], [])
+
+
+def test_slack_gets_a_thousand_incidents_in_one_message_and_no_updates(store, web):
+    notifier = build(store, "slack", url=web.url)
+    notifier.write([incident(f"i{n}", site=f"site {n % 40}", peak_packet_rate=n) for n in range(1000)], [])
+    notifier.write([incident("i7", revision=1)], [])
+    [message] = [request.json for request in web.requests]
+    assert message["text"] == "floodmark: 1,000 new and 0 ended, at 40 sites"
+    assert "999 packets/s" in message["blocks"][1]["text"]["text"]
+    assert message["blocks"][-1]["text"]["text"] == "and 990 more"
+
+
+def test_a_site_name_cannot_mention_a_slack_channel(store, web):
+    build(store, "slack", url=web.url).write([incident(site=AWKWARD)], [])
+    assert b"&lt;!channel&gt;" in web.requests[0].body
+    assert b"<" not in web.requests[0].body
+
+
+def test_a_real_alertmanager_shows_the_alert_firing_and_then_resolved(store, web, tmp_path):
+    with alertmanager(tmp_path, web.url) as url:
+
+        def firing():
+            return httpx.get(f"{url}/api/v2/alerts").json()
+
+        def notified():
+            return [(each.json["commonLabels"].get("incident"), each.json["status"]) for each in web.requests]
+
+        ahead = incident(site=AWKWARD, started="2999-01-01T00:00:00.000Z")
+        build(store, "alertmanager", url=url).write([ahead], [])
+        [first] = firing()
+        assert first["labels"]["site"] == AWKWARD
+        wait_until(lambda: ("a1", "firing") in notified(), timeout=20)
+
+        restarted = build(store, "alertmanager", url=url)
+        restarted.write([], [])
+        assert firing()[0]["endsAt"] > first["endsAt"]
+        restarted.write([replace(ahead, revision=1, vector="ack_flood")], [])
+        assert [alert["fingerprint"] for alert in firing()] == [first["fingerprint"]]
+
+        restarted.write([incident(site=AWKWARD, ended=True, revision=2)], [])
+        wait_until(lambda: ("a1", "resolved") in notified(), timeout=20)
+        assert firing() == []
+
+        restarted.write([incident("brief"), incident("brief", ended=True)], [])
+        wait_until(lambda: ("brief", "firing") in notified(), timeout=20)
+
+
+def test_ocsf_lines_meet_the_published_schema(store, tmp_path):
+    notifier = build(store, "ocsf", path=tmp_path / "findings.jsonl")
+    bare = incident("rows", host=None, started=None, detected=None, rows=(1, 9), vector="anomaly")
+    for event in (incident(site=AWKWARD), incident(ended=True), incident("p", host="10.1.2.0/24"), bare, SILENCE):
+        notifier.write([event], [])
+    findings = json_lines((tmp_path / "findings.jsonl").read_text())
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(OCSF_VERSION)).get_class_schema("detection_finding")
+    validator = jsonschema.Draft202012Validator(schema)
+    for finding in findings:
+        validator.validate(finding)
+    assert [finding["type_uid"] for finding in findings] == [200401, 200403, 200401, 200401]
+    assert findings[0]["resources"][0]["name"] == AWKWARD
+
+
+def test_the_monitor_is_called_only_while_new_heartbeats_reach_the_store(store, web, monkeypatch):
+    relay = build(store, "heartbeat", url=web.url)
+    for beats, calls in ((False, 0), (True, 1), (False, 1), (True, 2)):
+        let_pass(monkeypatch, 61)
+        store.write([Heartbeat(worker="w", time=format_time(clock.now()))] * beats)
+        relay.write([], [])
+        assert len(web.requests) == calls
+
+
+def test_a_dead_notifier_holds_up_no_other_and_catches_up(tmp_path, web):
+    with web_server() as dead:
+        dead.status = 503
+        tables = {name: {"kind": "webhook", "url": to.url, "secret": SECRET} for name, to in (("a", dead), ("b", web))}
+        with LocalSink(str(tmp_path / "s.db"), {"notify": tables}) as sink:
+            sink.write([incident()])
+            wait_until(lambda: dead.refused and web.requests)
+            sink.write([incident(ended=True)])
+            wait_until(lambda: len(web.requests) == 2)
+            dead.status = 200
+        assert changes(dead) == changes(web) == [("a1", "opened"), ("a1", "closed")]
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        ({"pager": {}}, "must be one of webhook"),
+        ({"slack": {"ulr": "http://127.0.0.1/"}}, "ulr: unknown setting"),
+        ({"slack": "http://127.0.0.1/"}, "is a table"),
+        ({"webhook": {"url": "http://127.0.0.1/"}}, "secret: Field required"),
+        ({"webhook": {"url": "s3cret", "secret": SECRET}}, "url: Input should be a valid URL"),
+        ({"script": {"path": "/no/such/script"}}, "not an executable file"),
+        ({"script": {"path": sys.executable, "never_ban": ["the router"]}}, "never_ban"),
+    ],
+)
+def test_a_wrong_setting_is_named(section, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        notify.configure(section)
+    assert "s3cret" not in str(error.value)
+
+
+def test_the_environment_beats_the_file_and_a_secret_can_be_in_a_file(monkeypatch, tmp_path):
+    (tmp_path / "url").write_text("http://127.0.0.1/new\n")
+    monkeypatch.setenv("FLOODMARK_NOTIFY_SLACK_URL_FILE", str(tmp_path / "url"))
+    monkeypatch.setenv("FLOODMARK_NOTIFY_SLACK_SITES", "a, b")
+    settings = notify.configure({"slack": {"url": "http://127.0.0.1/old"}})["slack"]
+    assert (str(settings.url), settings.sites) == ("http://127.0.0.1/new", ["a", "b"])
+
+
+@pytest.fixture
+def hook(store, tmp_path):
+    """Builds hooks around a script that notes its calls, and fails for addresses that end in 13."""
+    script, calls = tmp_path / "my script; true", tmp_path / "calls"
+    calls.touch()
+    script.write_text(
+        f"#!{sys.executable} -S\nimport json, os, sys\n"
+        f"print(json.dumps([sys.argv[1:], sys.stdin.read(), dict(os.environ)]), file=open({str(calls)!r}, 'a'))\n"
+        "sys.exit(sys.argv[1].endswith('13'))\n"
+    )
+    script.chmod(0o755)
+
+    def make(**settings):
+        return build(store, "script", path=script, **settings)
+
+    make.calls = lambda: list(map(json.loads, calls.read_text().splitlines()))
+    make.arguments = lambda: [" ".join(call[0]) for call in make.calls()]
+    return make
+
+
+def test_the_hook_is_a_dry_run_until_it_is_armed(hook, caplog):
+    hook().write([incident()], [])
+    assert hook.calls() == []
+    assert "dry run" in caplog.text and "192.168.1.20 incoming 50000 ban" in caplog.text
+
+
+def test_a_ban_expires_even_after_a_restart_that_disarms_the_hook(hook, monkeypatch):
+    monkeypatch.setenv("FLOODMARK_KAFKA_PASSWORD", "hunter2")
+    armed, bot = hook(armed=True), incident(site=AWKWARD, direction="outbound")
+    for event in (bot, replace(bot, id="same host"), replace(bot, revision=1, open=False)):
+        armed.write([event], [])
+    [(_, report, environment)] = hook.calls()
+    assert AWKWARD in report and "unanswered SYN" in report
+    assert environment["INCIDENT_SITE"] == AWKWARD and "hunter2" not in str(environment)
+    let_pass(monkeypatch, 1801)
+    for _ in range(2):
+        hook().write([], [])
+    assert hook.arguments() == ["192.168.1.20 outgoing 50000 ban", "192.168.1.20 outgoing 50000 unban"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inferred": True},
+        {"host": "192.168.1.0/24"},
+        {"host": None},
+        {"host": "--all"},
+        {"host": "224.0.0.251"},
+        {"host": "10.0.0.1"},
+        {"peak_packet_rate": 999.0},
+        {"live": False},
+        {"ended": True},
+    ],
+)
+def test_the_hook_spares(hook, change):
+    hook(armed=True, never_ban=["10.0.0.0/30", "fd00::/8"]).write([incident(**change)], [])
+    assert hook.calls() == []
+
+
+def test_a_flood_is_banned_once_it_passes_the_floor_and_bans_are_capped(hook):
+    armed = hook(armed=True, max_bans=1)
+    armed.write([incident(peak_packet_rate=10.0)], [])
+    armed.write([incident(revision=1), incident("i2", host="192.168.1.21")], [])
+    assert hook.arguments() == ["192.168.1.20 incoming 50000 ban"]
+
+
+def test_a_failing_ban_is_tried_again_and_delays_no_unban(hook, monkeypatch):
+    armed = hook(armed=True)
+    armed.write([incident()], [])
+    for _ in range(2):
+        let_pass(monkeypatch, 1000)
+        with pytest.raises(ServiceError, match="status 1"):
+            armed.write([incident("i2", host="192.168.1.13")], [])
+    assert hook.arguments()[1:] == ["192.168.1.13 incoming 50000 ban"] * 2 + ["192.168.1.20 incoming 50000 unban"]
