@@ -5,12 +5,14 @@ import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
+from weakref import WeakKeyDictionary
 
 from producers.uplink.courier import Courier
 from producers.uplink.outbox import Outbox
 from producers.uplink.spool import Message, Spool
+from producers.uplink.throttle import Throttle
 from wire import signing
-from wire.batch import Batch
+from wire.batch import Batch, Origin
 from wire.codec import encode_batch
 from wire.connection import Connection
 from wire.errors import ServiceError
@@ -27,6 +29,7 @@ class Uplink:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._couriers: dict[bool, Courier] = {}
+        self._throttles = WeakKeyDictionary[Origin, Throttle]()  # each lasts as long as its run
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -42,11 +45,22 @@ class Uplink:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         with self._cleanup:
+            for batch in [held for throttle in self._throttles.values() for held in throttle.flush()]:
+                self._put(batch)
             if error_type is None:
                 for courier in self._couriers.values():
                     courier.finish()
 
     def send(self, batch: Batch) -> None:
+        if not batch.origin.live:  # never folded, so that it finds what `scan` finds
+            self._put(batch)
+            return
+        if batch.origin not in self._throttles:
+            self._throttles[batch.origin] = Throttle(self._connection.max_flow_rate)
+        for admitted in self._throttles[batch.origin].admit(batch):
+            self._put(admitted)
+
+    def _put(self, batch: Batch) -> None:
         site, body = batch.origin.site, encode_batch(batch)
         message = Message(site, len(batch.chunk.records), self._sign(site, body), body)
         self._courier(live=batch.origin.live).put(message)
