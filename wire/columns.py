@@ -109,10 +109,11 @@ class Columns:
 
 
 def column_of(values: list[Any]) -> pa.Array:
-    """JSON values as one column: numbers if they all are, and otherwise text."""
+    """JSON values as one column: numbers if they all are, and otherwise text. True and false are 1 and 0."""
     with suppress(pa.ArrowException, OverflowError):
         return pa.array(values, pa.string() if isinstance(values[0], str) else pa.float64())
-    return pa.array([value if value is None else str(value) for value in values], pa.string())
+    spelled = (value if value is None else str(+value if isinstance(value, bool) else value) for value in values)
+    return pa.array(spelled, pa.string())
 
 
 def protocol_number(text: str) -> int:

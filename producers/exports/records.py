@@ -14,6 +14,7 @@ from wire.records import ICMP, ICMPV6, TCP, Flows, new_flows
 Numbers = NDArray[np.uint64]
 Indexes = NDArray[np.int64]
 
+_COUNTERS = ("", "initiator_", "post_", "layer2_", "total_")
 _FULL_PACKET = 1500
 
 
@@ -101,9 +102,9 @@ def _direction(flows: Flows, values: Values) -> None:
 
 
 def _counter(values: Values, count: int, unit: str) -> Numbers:
-    """A running total serves only where the template has no count since the last report."""
-    names = [name for name in (unit, f"initiator_{unit}", f"post_{unit}", f"layer2_{unit}") if name in values]
-    return _first(values, count, *(names or [f"total_{unit}"]))
+    """The first that the template has. A running total comes last, after every count since the last report."""
+    names = [name for prefix in _COUNTERS if (name := prefix + unit) in values]
+    return _first(values, count, *names[:1])
 
 
 def _first(values: Values, count: int, *names: str) -> Numbers:

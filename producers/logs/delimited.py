@@ -25,6 +25,7 @@ class Delimited:
         self.format = log_format
         self._separator = ""
         self._names: list[str] = []
+        self._summary_lines = 0  # nfdump ends with "Summary", a header and a line of totals
 
     @classmethod
     def detect(cls, line: bytes, formats: Sequence[type[Format]]) -> Self | None:
@@ -88,10 +89,9 @@ class Delimited:
             yield columns
 
     def _count(self, odd: list[str], wanted: int, unreadable: Unreadable) -> None:
-        summary_lines = 0  # nfdump ends with "Summary", a header and a line of totals
         for line in (line for text in odd for line in text.splitlines()):
-            summary_lines = 3 if line.startswith("Summary") else summary_lines - 1
-            if summary_lines <= 0 and not _NOT_A_RECORD.match(line):
+            self._summary_lines = 3 if line.startswith("Summary") else self._summary_lines - 1
+            if self._summary_lines <= 0 and not _NOT_A_RECORD.match(line):
                 unreadable(1, f"there are {line.count(self._separator) + 1} fields, and {wanted} in the header")
 
 

@@ -16,7 +16,7 @@ def blocks(stream: BinaryIO, unreadable: Unreadable) -> Iterator[bytes]:
     while data := cast(BufferedIOBase, stream).read1(BLOCK_BYTES):
         if cut := (data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1):
             first = data.find(data[cut - 1]) + 1 if too_long else 0
-            yield _clean(rest + memoryview(data)[first:cut])
+            yield as_utf8(rest + memoryview(data)[first:cut])
             rest, too_long = b"", False
         if not too_long:
             rest += data[cut:]
@@ -24,8 +24,8 @@ def blocks(stream: BinaryIO, unreadable: Unreadable) -> Iterator[bytes]:
             unreadable(1, f"the line is longer than {MAX_LINE_BYTES:,} bytes")
             rest, too_long = b"", True
     if rest:
-        yield _clean(rest + b"\n")
+        yield as_utf8(rest + b"\n")
 
 
-def _clean(block: bytes) -> bytes:
+def as_utf8(block: bytes) -> bytes:
     return block if block.isascii() else block.decode("utf-8-sig", "replace").encode()
