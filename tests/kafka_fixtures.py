@@ -18,12 +18,12 @@ from wire.connection import Connection
 PARTITIONS = 4
 
 
-def wait_until(condition, what="the condition", timeout=120):
+def wait_until(condition, what="the condition", timeout=120, pause=0.1):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 
@@ -43,17 +43,17 @@ def read_topic(address, topic):
 
 
 @contextmanager
-def running_broker(**options):
+def running_broker(partitions=PARTITIONS, **options):
     """A Broker with these options, and with floodmark's topics."""
     program("java")
     if not os.environ.get("KAFKA_HOME"):
         program("mvn")
     with Broker(**options) as broker:
-        kafka.ensure_topics(connect(broker.address), PARTITIONS)
+        kafka.ensure_topics(connect(broker.address), partitions)
         yield broker
 
 
-def wipe(address):
+def wipe(address, partitions=PARTITIONS):
     """Leave the broker as new: empty topics and no groups."""
     with kafka.admin(connect(address)) as admin:
         groups = [group["group_id"] for group in admin.list_groups()]
@@ -68,7 +68,7 @@ def wipe(address):
 
         admin.delete_topics(ours())
         wait_until(lambda: not ours(), "the topics to go")
-    kafka.ensure_topics(connect(address), PARTITIONS)
+    kafka.ensure_topics(connect(address), partitions)
 
 
 class Process(subprocess.Popen):

@@ -12,7 +12,6 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import lz4.frame
 import orjson
 from kafka import KafkaConsumer, TopicPartition
 from kafka.producer.future import FutureRecordMetadata
@@ -101,7 +100,7 @@ class Checkpoints:
 
     def _send(self, name: str, entry: Entry) -> Iterator[FutureRecordMetadata]:
         header = {"version": VERSION, "topics": self._topic_ids, "bookmark": asdict(entry.bookmark)}
-        data = orjson.dumps(header) + b"\n" + lz4.frame.compress(entry.snapshot)
+        data = orjson.dumps(header) + b"\n" + entry.snapshot
         metrics.CHECKPOINT_BYTES.inc(len(data))
         count = -(-len(data) // PIECE_BYTES)
         for index in range(max(count, self._pieces.get(name, 0))):
@@ -110,7 +109,7 @@ class Checkpoints:
         self._pieces[name] = count
 
     def _decode(self, data: bytes) -> Entry:
-        line, _, packed = data.partition(b"\n")
+        line, _, snapshot = data.partition(b"\n")
         header: dict[str, Any] = orjson.loads(line)
         if header["version"] != VERSION:
             raise InputError(f"{topics.CHECKPOINTS} has format {header['version']}; this floodmark reads {VERSION}")
@@ -120,4 +119,4 @@ class Checkpoints:
             bookmark.record, bookmark.forwarded = 0, {}
         if header["topics"][topics.CONTROL] != self._topic_ids[topics.CONTROL]:
             bookmark.control = 0
-        return Entry(bookmark, lz4.frame.decompress(packed))
+        return Entry(bookmark, snapshot)

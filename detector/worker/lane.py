@@ -87,21 +87,14 @@ class Lane:
 
     def work(self) -> None:
         """Take one turn. It ends early if the site has to wait for a model."""
-        now = time.perf_counter()
-        deadline = now + TURN_SECONDS
-        while now < deadline and self.has_work and not self.parked:
-            self._steps = self._steps or (self._apply_control() if self.controls else self._score(self.inbox.take()))
-            try:
-                self._awaited = next(self._steps)
-            except StopIteration:
-                self._steps = self._awaited = None
-            before, now = now, time.perf_counter()
-            self._unsaved_work += now - before
-            if self._urgent or self._unsaved_work > WORK_PER_SAVE * max(self._save_cost, MIN_SAVE_COST):
-                self._save(at_once=True)
+        deadline = time.perf_counter() + TURN_SECONDS
+        while self.has_work and not self.parked and time.perf_counter() < deadline:
+            self._step()
 
     def tend(self, listened: float, *, hurry: bool) -> None:
         """The chores that time brings. `listened` is for how long, since the last call, records could have come."""
+        while hurry and self._steps and not self.parked:
+            self._step()
         self._reporter.flush_if_due()
         self._quiet_seconds += 0 if self.has_work else listened
         bookmark = self.bookmark
@@ -115,6 +108,17 @@ class Lane:
     def close(self) -> None:
         self._context.busy.pop(self, None)
         self._reporter.close()
+
+    def _step(self) -> None:
+        started = time.perf_counter()
+        self._steps = self._steps or (self._apply_control() if self.controls else self._score(self.inbox.take()))
+        try:
+            self._awaited = next(self._steps)
+        except StopIteration:
+            self._steps = self._awaited = None
+        self._unsaved_work += time.perf_counter() - started
+        if self._urgent or self._unsaved_work > WORK_PER_SAVE * max(self._save_cost, MIN_SAVE_COST):
+            self._save(at_once=True)
 
     def _wake(self) -> Site:
         if self._site is None:

@@ -57,6 +57,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=30_000,  # also how long the group waits for each member to rejoin
         )
         self._consumer.subscribe([topics.RECORDS], listener=self)
+        self._consumer.partitions_for_topic(topics.RECORDS)  # or the first rebalance would assign nothing
         self._polling = in_background(lambda: self._consumer.poll(_FOREVER_MS))
 
     def check(self) -> None:

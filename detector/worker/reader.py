@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
+from kafka.errors import CorruptRecordError
 
 from wire import kafka
 from wire.connection import Connection
@@ -22,7 +23,12 @@ class Reader:
             self._consumer.seek(source, offset)
 
     def poll(self, timeout_ms: int) -> dict[TopicPartition, list[ConsumerRecord]]:
-        fetched: dict[TopicPartition, list[ConsumerRecord]] = self._consumer.poll(timeout_ms, MAX_POLL_MESSAGES)
+        try:
+            fetched: dict[TopicPartition, list[ConsumerRecord]] = self._consumer.poll(timeout_ms, MAX_POLL_MESSAGES)
+        except CorruptRecordError as error:
+            if not isinstance(error.__context__, UnicodeDecodeError):
+                raise
+            return self._step_over()
         return fetched
 
     def position(self, source: TopicPartition) -> int:
@@ -36,3 +42,14 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=2000)
+
+    def _step_over(self) -> dict[TopicPartition, list[ConsumerRecord]]:
+        """Brokers accept a header whose name is not UTF-8, but kafka-python would never get past it.
+
+        What stands in for the message has None for its headers.
+        """
+        source = self._consumer._fetcher._next_partition_records.topic_partition
+        offset = self.position(source)
+        self._consumer.seek(source, offset + 1)
+        blank = ConsumerRecord._make([None] * len(ConsumerRecord._fields))
+        return {source: [blank._replace(topic=source.topic, partition=source.partition, offset=offset)]}

@@ -16,8 +16,9 @@ FORWARDED_HEADER = "floodmark-forwarded"
 def site_of(message: ConsumerRecord, secret: SecretStr | None) -> str:
     """Raises InputError for a message that no site's detector should see."""
     if not message.value:
-        raise InputError("the message is empty")
-    if (size := len(message.value) + message.serialized_header_size) > MAX_RECORD_BYTES:
+        unreadable = message.headers is None
+        raise InputError("a header's name in its Kafka batch is not UTF-8" if unreadable else "the message is empty")
+    if (size := len(message.value) + max(0, message.serialized_header_size)) > MAX_RECORD_BYTES:
         raise InputError(f"the message is too large: {size:,} bytes, where the limit is {MAX_RECORD_BYTES:,}")
     site = _site_named(message.key) if message.key else json_records.named_site(message.value)
     signing.verify(secret, site, message.value, message.headers)

@@ -11,14 +11,18 @@ from dataclasses import replace
 from kafka.errors import AuthorizationError, KafkaError
 
 from detector.model import Model
-from detector.training import Job, Trainer
+from detector.site import Site
+from detector.training import Job, Trainer, train_now
 from detector.worker import metrics
 from detector.worker.context import Context, Settings
 from detector.worker.loop import Worker
 from detector.worker.outbox import Outbox
 from wire import kafka, topics
+from wire.batch import Batch, Chunk, Origin
 from wire.errors import ServiceError
 from wire.probe import Refused
+from wire.records import new_flows
+from wire.times import SECOND
 
 RETRY_SECONDS = 2
 
@@ -29,6 +33,7 @@ def run(settings: Settings, stop: threading.Event, beat: Callable[[bool], None])
     """Calls `beat(ready)` on every turn. Kafka must be there at the start; later it may be away for any time."""
     settings = replace(settings, trainer=_timed(settings.trainer))
     partitions, topic_ids = _prepare_topics(settings)
+    _warm_up()
     log.info("started", extra={"brokers": settings.connection.brokers, "partitions": partitions})
     while not stop.is_set():
         try:
@@ -58,6 +63,13 @@ def _prepare_topics(settings: Settings) -> tuple[int, dict[str, str]]:
                 raise ServiceError(f"{topic} has {count} partitions and must have {wanted}; see docs/kafka.md")
         described = admin.describe_topics([topics.RECORDS, topics.CONTROL])
     return partitions, {topic["name"]: str(topic["topic_id"]) for topic in described}
+
+
+def _warm_up() -> None:
+    """Loading the compiled kernels takes seconds, which are better spent before this worker is given any sites."""
+    origin = Origin("warm-up", "warm-up", "", live=True)
+    batch = Batch(origin, 0, Chunk(new_flows(1), sliced=True, watermark=SECOND))
+    list(Site(origin.site, "autoencoder", train_now).process(batch))
 
 
 def _timed(trainer: Trainer) -> Trainer:

@@ -1,0 +1,142 @@
+"""`floodmark worker` on a real broker."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+from kafka import KafkaConsumer
+
+from floodmark.broker import free_port
+from floodmark.pipeline import detect
+from tests.cluster.fleet import (
+    alerted,
+    events,
+    names_in,
+    recording,
+    scrape,
+    send,
+    send_raw,
+    short_flood,
+    status_code,
+    undisturbed,
+    wait_until_scored,
+)
+from tests.kafka_fixtures import PARTITIONS, connect, read_topic, wait_until
+from tests.support import floodmark, json_lines
+from wire import kafka, topics
+from wire.codec import decode_verdicts, encode_event
+from wire.events import Control, Rule
+
+
+def test_batches_sent_twice_give_the_incidents_and_verdicts_of_one_process(brokers, start):
+    batches = list(recording("home", 1200, [(100, 5), (1000, 8)]))
+    address = f"127.0.0.1:{free_port()}"
+    worker = start("worker", "--brokers", brokers, "--metrics", address)
+    send(brokers, (batch for batch in batches for _ in range(2)))
+    outputs = list(detect(batches, "autoencoder"))
+    wait_until_scored(brokers)
+    assert (status_code(address, "/healthz"), status_code(address, "/readyz")) == (200, 200)
+    metrics = scrape(address)
+    worker.stop()
+
+    incidents = [incident for output in outputs for incident in output.incidents]
+    assert {incident.model_version for incident in incidents} == {0, 1}
+    stock = KafkaConsumer(topics.ALERTS, bootstrap_servers=brokers, auto_offset_reset="earliest")
+    assert [json.loads(next(stock).value) for _ in incidents] == [json.loads(encode_event(one)) for one in incidents]
+    stock.close()
+    assert len(read_topic(brokers, topics.ALERTS)) == len(incidents) == metrics["floodmark_alerts_total"]
+
+    published = [decode_verdicts(message.value) for message in read_topic(brokers, topics.VERDICTS)]
+    assert [part.first for part in published] == np.cumsum([0, *(len(part.rows) for part in published[:-1])]).tolist()
+    scores = [verdicts.rows["score"] for output in outputs for verdicts in output.verdicts]
+    np.testing.assert_array_equal(np.concatenate([part.rows["score"] for part in published]), np.concatenate(scores))
+    assert len(published) < len(scores) / 3
+
+    assert metrics["floodmark_messages_total"] == 2 * len(batches)
+    assert metrics["floodmark_training_seconds_count"] == 1
+    assert events(brokers, topics.STATUS, "heartbeat")
+    assert {line["service"] for line in json_lines(worker.output)} == {"worker"}
+
+
+def test_a_stopped_worker_hands_over_an_open_incident_and_repeats_nothing(brokers, start):
+    batches = short_flood("home")
+    send(brokers, batches[:5])
+    first = start("worker", "--brokers", brokers)
+    wait_until_scored(brokers)
+    first.stop()
+    assert [incident.open for incident in alerted(brokers).values()] == [True]
+
+    send(brokers, batches[5:])
+    second = start("worker", "--brokers", brokers)
+    wait_until_scored(brokers)
+    second.stop()
+    assert alerted(brokers) == undisturbed(batches)
+    revisions = [incident.revision for incident in events(brokers, topics.ALERTS, "incident")]
+    assert revisions == sorted(set(revisions))
+
+
+def test_records_in_the_wrong_partition_reach_their_owner_once(brokers, start):
+    flow = {"site": "home", "start": 1_800_000_000, "src": "10.0.0.2", "dst": "10.0.0.3", "protocol": 17}
+    wrong = (kafka.partition_for("home", PARTITIONS) + 1) % PARTITIONS
+    stray = {"value": json.dumps(flow).encode(), "partition": wrong}
+    send_raw(brokers, [stray, {**stray, "key": b"home"}, stray])
+    address = f"127.0.0.1:{free_port()}"
+    start("worker", "--brokers", brokers, "--metrics", address)
+    wait_until(lambda: len(read_topic(brokers, topics.RECORDS)) == 6, "the records to be forwarded")
+
+    # What a worker does if it was killed between forwarding and its next checkpoint.
+    forwarded = [message for message in read_topic(brokers, topics.RECORDS) if message.partition != wrong]
+    send_raw(brokers, ({"key": one.key, "value": one.value, "headers": one.headers} for one in forwarded))
+    wait_until_scored(brokers)
+    metrics = scrape(address)
+    assert (metrics["floodmark_messages_total"], metrics["floodmark_records_total"]) == (9, 3)
+
+
+def test_a_control_is_applied_once_and_moves_with_the_site(brokers, start):
+    allowed, other = names_in(2, 2)
+    rule = Control(id="c1", site=allowed, action="allow", rule=Rule(host="192.168.1.10"))
+    kafka.publish(connect(brokers), topics.CONTROL, allowed, encode_event(rule))
+    first = start("worker", "--brokers", brokers)
+    first.wait_for("applied a control")
+    first.stop()
+
+    second = start("worker", "--brokers", brokers)
+    send(brokers, short_flood(allowed) + short_flood(other))
+    wait_until_scored(brokers)
+    assert "applied a control" not in second.output
+    kafka.publish(connect(brokers), topics.CONTROL, allowed, encode_event(replace(rule, id="c2", action="disallow")))
+    second.wait_for("applied a control")
+    assert {incident.site for incident in alerted(brokers).values()} == {other}
+    send(brokers, short_flood(allowed))
+    wait_until(lambda: {incident.site for incident in alerted(brokers).values()} == {other, allowed})
+
+
+def test_a_live_site_that_falls_silent_raises_one_alert_which_another_worker_ends(brokers, start):
+    batches = list(recording("home", 4, step=1, live=True))
+    send(brokers, [*batches[:2], *recording("replayed", 2, step=1)])
+    first = start("worker", "--brokers", brokers, "--silence", 2)
+    first.wait_for("fallen silent")
+    first.stop()
+    assert [status.state for status in events(brokers, topics.STATUS, "status") if status.live][-1] == "silent"
+
+    second = start("worker", "--brokers", brokers)
+    send(brokers, batches[2:])
+    second.wait_for("is back")
+    second.stop()
+    opened, ended = events(brokers, topics.ALERTS, "silence")
+    assert (opened.site, opened.ended) == ("home", None)
+    assert ended == replace(opened, ended=ended.ended)
+    assert ended.ended > opened.started
+    assert [status.state for status in events(brokers, topics.STATUS, "status") if status.live][-1] == "learning"
+
+
+def test_a_worker_without_kafka_says_so():
+    assert "--brokers" in floodmark("worker", status=2).stderr
+    assert "connection refused" in floodmark("worker", "--brokers", f"127.0.0.1:{free_port()}", status=3).stderr
+
+
+def test_a_worker_refuses_topics_whose_partitions_were_changed(brokers):
+    with kafka.admin(connect(brokers)) as admin:
+        admin.create_partitions({topics.RECORDS: PARTITIONS + 1})
+        wait_until(lambda: kafka.partition_count(admin, topics.RECORDS) > PARTITIONS)
+    assert f"must have {PARTITIONS + 1}" in floodmark("worker", "--brokers", brokers, status=3).stderr
