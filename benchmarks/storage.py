@@ -78,14 +78,14 @@ def fill(store: Store, incidents: int, sites: int) -> None:
             connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done by now
 
 
-def time_pages(store: Store, incidents: int) -> list[float]:
+def time_pages(store: Store, incidents: int, repeats: int = 5) -> list[float]:
     """Milliseconds of wall time for each page."""
     web = create_app(store, Operator(store), Guard()).test_client()
 
     def get(page: str) -> None:
         assert web.get(page.format(middle=incident_id(incidents // 2))).status_code == 200
 
-    return [1000 * measure_call(lambda page=page: get(page)).wall for page in PAGES]
+    return [1000 * measure_call(lambda page=page: get(page), repeats=repeats).wall for page in PAGES]
 
 
 def time_sinks(folder: Path, stores: dict[str, Store], url: str) -> Iterator[list[object]]:

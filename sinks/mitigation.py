@@ -48,18 +48,18 @@ def _shape(incident: Incident, family: str) -> list[str]:
     protocol = "tcp" if incident.vector in _SHAPES else _PROTOCOLS.get(incident.protocol or 0)
     if protocol is None:
         return [f"meta l4proto {incident.protocol}"] if incident.protocol in range(1, 256) else []
-    matches = [_SHAPES.get(incident.vector, f"meta l4proto {protocol}")]
-    if protocol in ("tcp", "udp"):
-        sides = [("dport", incident.top_dst_ports), ("sport", incident.top_src_ports)]
-        if incident.vector.endswith(("_amplification", "_reflection")):
-            sides.reverse()  # the reflector's port is the one that the attacker cannot change
-        ports = [
-            f"{protocol} {side} {int(top[0].value)}"
-            for side, top in sides
-            if _dominant(top[:1], incident) and top[0].value.isdecimal() and 0 < int(top[0].value) < 1 << 16
-        ]
-        matches += ports[:1]
-    return matches
+    flags = [_SHAPES[incident.vector]] if incident.vector in _SHAPES else []
+    return [*flags, *_port(incident, protocol)] or [f"meta l4proto {protocol}"]
+
+
+def _port(incident: Incident, protocol: str) -> list[str]:
+    sides = [("dport", incident.top_dst_ports[:1]), ("sport", incident.top_src_ports[:1])]
+    if incident.vector.endswith(("_amplification", "_reflection")):
+        sides.reverse()  # the reflector's port is the one that the attacker cannot change
+    for side, top in sides if protocol in ("tcp", "udp") else ():
+        if _dominant(top, incident) and top[0].value.isdecimal() and 0 < int(top[0].value) < 1 << 16:
+            return [f"{protocol} {side} {int(top[0].value)}"]
+    return []
 
 
 def _peers(incident: Incident, version: int) -> list[str]:

@@ -21,6 +21,8 @@ from wire.times import SECOND, format_time
 if TYPE_CHECKING:
     from wire.connection import Connection
 
+MAX_RULES = 256  # the detector takes no more
+
 
 @dataclass(frozen=True)
 class Given:
@@ -56,6 +58,8 @@ class Operator:
         return self._send(Control(id=name, site=incident.site, action="benign", incident=incident))
 
     def allow(self, site: str, rule: Rule) -> str:
+        if len({*rules(self._store, site), rule}) > MAX_RULES:
+            raise InputError(f"a site has at most {MAX_RULES} allow rules")
         return self._send(Control(id=uuid.uuid4().hex, site=site, action="allow", rule=rule))
 
     def disallow(self, site: str, rule: Rule) -> str:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from sinks.describe import amount
 from sinks.store.series import Series
+from sinks.streams import MINUTE
 from wire.times import LATEST, format_time
 
 WIDTH, HEIGHT = 600, 100
@@ -43,7 +44,7 @@ def chart(series: Series | None, *names: str, log: bool = False) -> Chart | None
     return Chart(
         [_trace(name, values, height) for name, values in columns.items()],
         [amount(label) if label >= 0.001 or not label else f"{label:.0e}" for label in labels],
-        [_place(series, at) for at in (0, count / 2, count)],
+        [_place(series, at) for at in (0, count // 2, count)],
         tips,
     )
 
@@ -74,6 +75,9 @@ def _trace(name: str, values: Sequence[float | None], height: Callable[[float], 
     return Trace(name, line, area)
 
 
-def _place(series: Series, index: float) -> str:
-    at = series.start + int(index * series.step)
-    return f"row {at:,}" if series.by_row else format_time(min(at, LATEST))[11:19]
+def _place(series: Series, index: int) -> str:
+    at = series.start + index * series.step
+    if series.by_row:
+        return f"row {at:,}"
+    time = format_time(min(at, LATEST))
+    return f"{time[5:10]} {time[11:16]}" if series.step > MINUTE else time[11 : 16 if series.step == MINUTE else 19]

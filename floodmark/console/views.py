@@ -24,6 +24,7 @@ def fleet(store: Store, state: str | None = None, name: str | None = None) -> di
         "sites": sites,
         "activity": [series.site_series(store, site.site, site.live, minutes=60) for site in sites[:CARDS]],
         "incidents": [*current, *latest][:8],
+        "live": any(site.live for site in everything),
         "heartbeat": queries.last_heartbeat(store),
     }
 
@@ -38,7 +39,8 @@ def incident(store: Store, stored: Stored) -> dict[str, Any]:
     names = ("revision", "open", "vector", "packets", "peak_packet_rate", "distinct_peers")
     return {
         "incident": stored,
-        "series": series.incident_series(store, stored.incident),
+        "series": (own := series.incident_series(store, stored.incident)),
+        "site_series": None if own else series.surroundings(store, stored.incident),
         "history": [{name: getattr(revision, name) for name in names} for revision in revisions],
     }
 

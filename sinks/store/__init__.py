@@ -10,15 +10,16 @@ from sinks import clock
 from sinks.retention import STREAM_DAYS, Retention
 from sinks.store import schema
 from sinks.store.database import Database, upsert
-from sinks.store.events import write_events
+from sinks.store.events import close_abandoned, write_events
 from sinks.store.verdicts import write_verdicts
-from sinks.streams import DAY
+from sinks.streams import DAY, MINUTE
 from wire.codec import decode_event
 from wire.events import Control, Event
 from wire.times import format_time
 from wire.verdicts import Verdicts
 
 EXPIRY_STEP = 20_000  # rows deleted in one transaction, so that writers never wait long
+ABANDONED_AFTER = 60 * MINUTE  # an open incident is updated every few minutes
 
 
 class Store:
@@ -90,4 +91,5 @@ class Store:
             connection.execute(schema.streams.delete().where(schema.streams.c.stored < oldest))
             connection.execute(schema.silences.delete().where(schema.silences.c.ended < format_time(oldest)))
             connection.execute(schema.workers.delete().where(schema.workers.c.time < format_time(now - DAY)))
+            close_abandoned(connection, format_time(now - ABANDONED_AFTER), format_time(now))
         return False

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from sinks.store import schema
 from sinks.store.database import insert, upsert
-from wire.codec import encode_event
+from wire.codec import decode_event, encode_event
 from wire.events import Control, Event, Heartbeat, Incident, Silence, SiteStatus
 
 
@@ -24,11 +25,31 @@ def write_events(connection: sa.Connection, events: Iterable[Event], now: str, f
         rows = [_site_row(status, from_kafka) for status in first]
         connection.execute(insert(connection, schema.sites).on_conflict_do_nothing(), rows)
     upsert(connection, schema.sites, [_site_row(status, from_kafka) for status in of_kind[SiteStatus]])
-    upsert(connection, schema.workers, [_fields(beat, "worker", "time") for beat in of_kind[Heartbeat]])
+    # A worker whose clock is ahead must not seem alive after it has stopped.
+    upsert(
+        connection,
+        schema.workers,
+        [{"worker": beat.worker, "time": min(beat.time, now)} for beat in of_kind[Heartbeat]],
+    )
     for silence in of_kind[Silence]:
         _write_silence(connection, silence)
     for control in of_kind[Control]:
         _write_control(connection, control, now)
+
+
+def close_abandoned(connection: sa.Connection, updated_before: str, now: str) -> None:
+    """A run that was killed never closes its incidents. Workers resume their live ones, so those are left alone."""
+    incidents, history, sites = schema.incidents, schema.history, schema.sites
+    query = (
+        sa.select(history.c.body)
+        .join(incidents, (incidents.c.id == history.c.id) & (incidents.c.revision == history.c.revision))
+        .join(sites, (sites.c.site == incidents.c.site) & (sites.c.live == incidents.c.live))
+        .where(
+            incidents.c.open == sa.true(), incidents.c.updated < updated_before, ~(sites.c.live & sites.c.from_kafka)
+        )
+    )
+    if found := [cast(Incident, decode_event(body)) for body in connection.scalars(query.limit(1000))]:
+        _write_incidents(connection, [replace(each, revision=each.revision + 1, open=False) for each in found], now)
 
 
 def _fields(event: Event, *names: str) -> dict[str, Any]:
@@ -48,9 +69,9 @@ def _write_incidents(connection: sa.Connection, incidents: list[Incident], now: 
     upsert(connection, schema.history, [_fields(each, "id", "revision") | _body(each) for each in incidents])
     names = ("id", "revision", "site", "live", "host", "direction", "vector", "open")
     statement = insert(connection, schema.incidents)
-    changes = {name: statement.excluded[name] for name in names}
+    changes = {name: statement.excluded[name] for name in (*names, "updated")}
     newer = statement.excluded.revision >= schema.incidents.c.revision
-    rows = [_fields(incident, *names) | {"time": incident.started or now} for incident in incidents]
+    rows = [_fields(incident, *names) | {"time": incident.started or now, "updated": now} for incident in incidents]
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changes, where=newer), rows)
 
 

@@ -31,6 +31,7 @@ incidents = Table(
     _required("vector"),
     _required("time"),  # when it started or, for feature rows without times, when it was first stored
     _required("open", Boolean),
+    _required("updated"),  # by the wall clock
     Column("review", Text),  # acknowledged or benign
     Index("incidents_by_time", "time", "id"),
     *(Index(f"incidents_by_{name}", name, "time", "id") for name in ("site", "host", "open", "review")),

@@ -16,6 +16,7 @@ from wire.times import LATEST, SECOND, parse_time
 POINTS = 120
 LONGEST_INCIDENT = 240 * MINUTE  # of a longer one, the latest part is shown
 SAMPLED_ROWS = 2400
+STREAMS = 100  # of one site, the newest; each restart without Kafka and each replay makes one
 
 
 @dataclass(frozen=True)
@@ -28,29 +29,43 @@ class Series:
     by_row: bool = False
 
 
-def site_series(store: Store, site: str, live: bool, minutes: int) -> Series | None:
-    """Packets a second and the suspicious share, up to the site's latest traffic. Of replays, the latest one."""
-    own = _streams(site, live).limit(None if live else 1)
-    last = sa.select(sa.func.max(series.c.minute)).where(series.c.stream == streams.c.id).scalar_subquery()
-    ends = rows(store, own.add_columns(last))
-    if not (end := max((minute or 0 for _, minute in ends), default=0)):
+def site_series(store: Store, site: str, live: bool, minutes: int, until: int = LATEST) -> Series | None:
+    """Packets a second and the percentage suspicious, up to the site's latest traffic. Of replays, only one counts."""
+    last = sa.select(sa.func.max(series.c.minute)).where(series.c.stream == streams.c.id, series.c.minute <= until)
+    own = _streams(site, live).add_columns(last.scalar_subquery()).order_by(streams.c.id.desc()).limit(STREAMS)
+    if not (ends := [(stream, minute) for stream, minute in rows(store, own) if minute]):
         return None
-    earliest = end - (minutes - 1) * MINUTE
-    recent = [stream for stream, minute in ends if (minute or 0) >= earliest]
+    end = max(minute for _, minute in (ends if live or until < LATEST else ends[:1]))
+    earliest = max(1, end - (minutes - 1) * MINUTE)
+    recent = [stream for stream, minute in ends if earliest <= minute <= end][: None if live else 1]
     names = ("inbound_packets", "outbound_packets", "suspicious", "verdicts")
     query = sa.select(series.c.minute, *(sa.func.sum(series.c[name]) for name in names)).group_by(series.c.minute)
-    found = rows(store, query.where(series.c.stream.in_(recent), series.c.minute >= max(1, earliest)))
-    start = min(row.minute for row in found)
-    step = MINUTE * math.ceil((end + MINUTE - start) / MINUTE / POINTS)
-    sums = [[0.0] * 4 for _ in range(start, end + 1, step)]
-    for minute, *amounts in found:
-        index = (minute - start) // step
-        sums[index] = [total + amount for total, amount in zip(sums[index], amounts, strict=True)]
-    seconds = [min(step, end + MINUTE - at) / SECOND for at in range(start, end + 1, step)]
-    points = [
-        (inbound / length, outbound / length, suspicious / count if count else None)
-        for (inbound, outbound, suspicious, count), length in zip(sums, seconds, strict=True)
-    ]
+    return _rates(rows(store, query.where(series.c.stream.in_(recent), series.c.minute.between(earliest, end))))
+
+
+def surroundings(store: Store, incident: Incident) -> Series | None:
+    """Its site's traffic from ten minutes before it to ten after. A prefix has no verdicts of its own to show."""
+    if not incident.started:
+        return None
+    start = parse_time(incident.started) - 10 * MINUTE
+    end = min(LATEST - 1, parse_time(incident.ended) + 10 * MINUTE if incident.ended else start + LONGEST_INCIDENT)
+    found = site_series(store, incident.site, incident.live, (end - start) // MINUTE + 1, until=end)
+    return found if found and found.start + found.step * len(found.values["inbound"]) > start else None
+
+
+def _rates(minutes: list[Any]) -> Series | None:
+    if not minutes:
+        return None
+    start, end = min(row.minute for row in minutes), max(row.minute for row in minutes) + MINUTE
+    step = MINUTE * math.ceil((end - start) / MINUTE / POINTS)
+    sums = {at: [0.0] * 4 for at in range(start, end, step)}
+    for minute, *amounts in minutes:
+        at = minute - (minute - start) % step
+        sums[at] = [total + amount for total, amount in zip(sums[at], amounts, strict=True)]
+    points = []
+    for at, (inbound, outbound, suspicious, count) in sums.items():
+        seconds = min(step, end - at) / SECOND
+        points.append((inbound / seconds, outbound / seconds, 100 * suspicious / count if count else None))
     return _series(start, step, ("inbound", "outbound", "suspicious"), points)
 
 
@@ -62,8 +77,8 @@ def incident_series(store: Store, incident: Incident) -> Series | None:
         return None
     started = parse_time(incident.started)
     own = (
-        verdicts.c.stream.in_(_streams(incident.site, incident.live).order_by(None)),
-        verdicts.c.host == incident.host.partition("/")[0],
+        verdicts.c.stream.in_(_streams(incident.site, incident.live)),
+        verdicts.c.host == incident.host,
         verdicts.c.direction == incident.direction,
     )
     ended = parse_time(incident.ended) if incident.ended else _latest(store, own) or started
@@ -79,7 +94,7 @@ def incident_series(store: Store, incident: Incident) -> Series | None:
 
 def _row_series(store: Store, incident: Incident, first: int, last: int) -> Series | None:
     holders = sa.select(verdicts.c.stream).where(
-        verdicts.c.stream.in_(_streams(incident.site, incident.live).order_by(None)), verdicts.c.position == first
+        verdicts.c.stream.in_(_streams(incident.site, incident.live)), verdicts.c.position == first
     )
     if not (found := rows(store, holders.order_by(verdicts.c.stream.desc()).limit(1))):
         return None
@@ -90,7 +105,7 @@ def _row_series(store: Store, incident: Incident, first: int, last: int) -> Seri
 
 
 def _streams(site: str, live: bool) -> sa.Select[Any]:
-    return sa.select(streams.c.id).filter_by(site=site, live=live).order_by(streams.c.id.desc())
+    return sa.select(streams.c.id).filter_by(site=site, live=live)
 
 
 def _latest(store: Store, conditions: tuple[Any, ...]) -> int | None:

@@ -42,7 +42,7 @@ def test_nft_accepts_every_kind_of_rule(tmp_path):
         ({}, "ip daddr 192.168.1.20 tcp flags & (syn | ack) == syn tcp dport 80"),
         (
             {"vector": "ntp_amplification", "protocol": 17, "top_src_ports": [Share("123", 290_000)]},
-            "ip daddr 192.168.1.20 meta l4proto udp udp sport 123",
+            "ip daddr 192.168.1.20 udp sport 123",
         ),
         (
             {"vector": "icmp_flood", "protocol": 1, "direction": "outbound", "top_peers": [Share("203.0.113.9", 3e5)]},

@@ -134,13 +134,30 @@ def test_feature_rows_need_no_host_or_time(any_store):
 
 def test_retention_counts_from_storing_and_spares_incidents(any_store, monkeypatch):
     monkeypatch.setattr(sinks.store, "EXPIRY_STEP", 25)
-    any_store.write([incident()], [verdicts()])
+    any_store.write([incident(ended=True)], [verdicts()])
     for days, left in ((6, (60, 10)), (2, (0, 10)), (23, (0, 0))):
         let_pass(monkeypatch, days * 86_400)
         while any_store.expire(Retention()):
             pass
         assert ask(any_store, "SELECT (SELECT count(*) FROM verdicts), count(*) FROM series") == [left]
-    assert stored(any_store) == [incident()]
+    assert stored(any_store) == [incident(ended=True)]
+
+
+def test_an_incident_of_a_killed_run_is_closed_without_an_end_time(any_store, monkeypatch):
+    any_store.write([incident(), incident("still updated")])
+    with Store(any_store.database.name, from_kafka=True) as central:
+        central.write([incident("on kafka", site="depot")])
+    let_pass(monkeypatch, 3601)
+    any_store.write([incident("still updated", revision=1)])
+    any_store.expire(Retention())
+    assert stored(any_store, state="ended") == [incident(revision=1, open=False)]
+
+
+def test_a_prefix_is_charted_by_its_sites_traffic_at_the_time(any_store):
+    any_store.write([], [verdicts(3600)])
+    chart = series.surroundings(any_store, incident(host="192.168.1.0/24", ended=True))
+    assert (chart.start, chart.values["inbound"]) == (START, [10] * 12)
+    assert series.surroundings(any_store, incident(started="2026-02-01T00:00:00.000Z")) is None
 
 
 def test_another_schema_version_is_refused(any_store):
