@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detector.model import Model
-from detector.sample import Sample
+from detector.sample import RunSample, Sample
 from detector.threshold import AdaptiveThreshold
 from detector.training import Job, Trainer
 from detector.vetting import objection
@@ -35,6 +35,7 @@ class Plan:
     first_after: int
     longest_wait: int  # between scheduled trainings, which come sooner while the stream is young
     shortest_wait: int  # between a training and one caused by drift
+    ordered: bool = False  # the rows' order matters: the sample keeps it, and models learn their crowding
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Learner:
         self._at = _Progress(due=plan.first_after)
         self.models: dict[int, Model] = {}
         self.trainings: list[Training] = []
-        self.sample = Sample(plan.sample, len(columns))
+        self.sample = (RunSample if plan.ordered else Sample)(plan.sample, len(columns))
         self._block: list[tuple[Matrix, NDArray[np.float32]]] = []
         self._threshold = AdaptiveThreshold(np.nan, plan.quantile)
         self._running: tuple[Future[Model], Matrix] | None = None
@@ -115,7 +116,8 @@ class Learner:
             return
         self._at.cause = cause
         held = np.arange(len(self.sample.rows)) % HELD_BACK == 0
-        future = self._trainer(Job(self.sample.rows[~held], self.columns, self._kind, self._at.attempts))
+        job = Job(self.sample.rows[~held], self.columns, self._kind, self._at.attempts, self._plan.ordered)
+        future = self._trainer(job)
         self._running = future, self.sample.rows[held]
         if not self._live:
             yield future

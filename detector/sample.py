@@ -5,6 +5,7 @@ import numpy as np
 from wire.records import Matrix
 
 LEAST_SHARE = 1 / 32  # of new rows that enter, so that old traffic fades in the end
+RUN = 512
 
 
 class Sample:
@@ -25,3 +26,20 @@ class Sample:
 
     def favour_new_rows(self) -> None:
         self.seen = len(self.rows)
+
+
+class RunSample(Sample):
+    """The same, of whole runs of consecutive rows and in their order, so that bursts are still bursts."""
+
+    def add(self, rows: Matrix, random: np.random.Generator) -> None:
+        while len(rows):
+            number, offset = divmod(self.seen, RUN)
+            part, rows = rows[: RUN - offset], rows[RUN - offset :]
+            self.seen += len(part)
+            lot = np.random.default_rng(number)  # the same for every part of one run
+            if lot.random() < max(self.capacity / RUN / (number + 1), LEAST_SHARE):
+                kept = [self.rows]
+                if len(self.rows) + len(part) > self.capacity:
+                    evicted = RUN * int(lot.integers(len(self.rows) // RUN))
+                    kept = [self.rows[:evicted], self.rows[evicted + RUN :]]
+                self.rows = np.concatenate([*kept, part])

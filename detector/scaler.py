@@ -43,6 +43,11 @@ class Scaler:
             scaled[odd] = np.where(np.isnan(raw), self.median[odd[-1]], np.where(np.isinf(raw), raw > 0, far))
         return scaled
 
+    def usual(self) -> Matrix:
+        """Each column's median, in its own units."""
+        middle: Matrix = self.median / self.gain + self.low
+        return np.copysign(np.expm1(np.abs(middle)), middle) if self.logarithmic else middle
+
 
 def _signed_log(rows: Matrix) -> Matrix:
     size = np.abs(rows)

@@ -20,9 +20,10 @@ class Job:
     columns: tuple[str, ...]
     kind: str
     seed: int
+    ordered: bool = False
 
     def run(self) -> Model:
-        return fit_model(self.rows, self.columns, self.kind, self.seed)
+        return fit_model(self.rows, self.columns, self.kind, self.seed, ordered=self.ordered)
 
     def to_bytes(self) -> bytes:
         return snapshot.dumps(vars(self))

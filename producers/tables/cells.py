@@ -13,7 +13,7 @@ MISSING = ["", "-", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
 _MINUS = "\N{MINUS SIGN}"
 _GROUPING = ".,' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-_DRESSED = rf"[-+({_MINUS}$€£ ]*[.,]?\d[\d{_GROUPING}]*(e[-+]?\d+)?[-%)$€£ ]*"  # 1,234 or 12 % or (5)
+_DRESSED = rf"[-+({_MINUS}$€£ ]*[.,]?\d[\d{_GROUPING}]*(e[-+]?\d+)?[-%)$€£ ]*[a-z/]{{0,5}}"  # 1,234 or 12 kB or (5)
 _NUMERIC = re.compile(f"{_NUMBER}|{_DRESSED}|true|false", re.IGNORECASE)
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 
@@ -40,8 +40,10 @@ def to_numbers(column: pa.Array, name: str, decimal: str = ".") -> tuple[pa.Arra
         return column.cast(pa.float32(), safe=False), pa.array([], pa.string())
     written = pc.utf8_trim_whitespace(column.cast(pa.string()))
     text = pc.utf8_lower(written)
-    if decimal == ",":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")
+    if decimal == ",":  # beside decimal commas, 1.234 may well mean 1234
+        text = pc.replace_substring(
+            pc.replace_substring_regex(text, r"^([-+]?[1-9]\d?\d?)\.(\d{3})$", r"\1'\2"), ",", "."
+        )
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     good = pc.match_substring_regex(text, f"^{_NUMBER}$")
     words = written.filter(pc.invert(pc.or_(good, pc.is_in(written, pa.array(MISSING)))))

@@ -27,7 +27,7 @@ Lost = Callable[[int, str], None]  # takes a number of lines, and what is wrong 
 
 def recognise(head: bytes) -> bool:
     """Any text in columns, so that a table which cannot be used is told why."""
-    return head.startswith(_UTF16) or (b"\0" not in head and _split(head) is not None)
+    return head.startswith(_UTF16) or (_is_text(head) and _split(head) is not None)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class DelimitedFile:
             top += block
             if len(top) >= _SAMPLE_BYTES or ((grid := _split(top)) and any(map(_is_data, grid.rows.values()))):
                 break
-        if b"\0" in top[:4096]:
+        if not _is_text(top):
             raise InputError("the text is UTF-16; save it as UTF-8")
         if not (grid := _split(top)):
             raise InputError("this is not a table")
@@ -99,6 +99,10 @@ class DelimitedFile:
             lines = sum(row.text.count("\n") + 1 for row in ragged)  # an unclosed quote swallows many
             self._lost(lines, f"the line that starts {ragged[0].text[:30]!r} {cause}")
         return table
+
+
+def _is_text(head: bytes) -> bool:
+    return b"\0" not in head[: head.find(b"\n")]
 
 
 def _split(head: bytes) -> _Grid | None:

@@ -1,0 +1,63 @@
+"""Which feature rows are suspicious: those that the model finds unusual, and those that come in a crowd."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detector.blocks import PIECE
+from detector.crowding import Crowd
+from detector.model import Model
+from wire.records import Matrix
+
+_RECENT, _ALARMING = 64, 8  # a flood is under way while this many of the recent rows are suspicious
+# During a flood, rows whose cells hold about twice their peak are likelier to belong to it than not.
+_LIKELY = 0.6
+
+
+@dataclass(frozen=True)
+class Judgement:
+    scores: (
+        Matrix  # the model's; for a crowded row, raised above the threshold as far as its crowding is above the limit
+    )
+    crowding: Matrix
+    crowded: NDArray[np.bool_]
+    in_flood: NDArray[np.bool_]
+
+
+class Judge:
+    """Takes one stream's rows in order. How they are batched changes nothing."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._crowd = Crowd(model.crowding.window if model.crowding else 1)
+        self._recent = np.zeros(_RECENT, np.bool_)
+
+    def judge(self, rows: Matrix, threshold: float) -> Judgement:
+        scores, crowding = self._measure(rows)
+        limit = self.model.crowding.limit if self.model.crowding else np.inf
+        alarms = np.concatenate([self._recent, (scores > threshold) | (crowding > limit)])
+        self._recent, totals = alarms[-_RECENT:], np.cumsum(alarms)
+        in_flood = totals[_RECENT:] - totals[:-_RECENT] >= _ALARMING
+        excess = crowding / np.where(in_flood, np.float32(min(limit, _LIKELY)), np.float32(limit))
+        crowded = excess > 1
+        return Judgement(np.where(crowded, np.maximum(scores, threshold * excess), scores), crowding, crowded, in_flood)
+
+    def state(self) -> dict[str, Any]:
+        return {"recent": self._recent, "cells": self._crowd.latest()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._recent = state["recent"]
+        if self.model.crowding:
+            self._crowd.measure(state["cells"], self.model.crowding.peaks)
+
+    def _measure(self, rows: Matrix) -> tuple[Matrix, Matrix]:
+        scores, crowding = np.zeros((2, len(rows)), np.float32)
+        for start in range(0, len(rows), PIECE):
+            piece = slice(start, start + PIECE)
+            scaled = self.model.scale(rows[piece])
+            scores[piece] = self.model.errors(scaled).min(1)
+            if usual := self.model.crowding:
+                crowding[piece] = self._crowd.measure(usual.grids.cells(scaled, scores[piece]), usual.peaks)
+        return scores, crowding

@@ -1,0 +1,224 @@
+"""One stream of feature rows: a verdict for each, incidents where many are suspicious, and learning from the rest."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detector.learner import Learner, Plan
+from detector.model import MIN_ROWS, STREAM_QUANTILE, Model
+from detector.output import Output
+from detector.rows.episode import HIT
+from detector.rows.hosts import CONTEXT, describe
+from detector.rows.judge import Judge
+from detector.rows.tracker import Tracker
+from detector.stream import Steps, StreamName
+from detector.threshold import HIGHEST
+from detector.training import Trainer
+from wire.batch import Batch
+from wire.errors import InputError
+from wire.events import Incident, Rule, SiteStatus
+from wire.features import bind, standard_order
+from wire.records import Matrix, Rows
+from wire.times import format_time
+from wire.verdicts import VERDICT, Verdicts
+
+WARM_UP = 4096  # a stream with no baseline and no model learns from this many of its first rows
+LEAST_ROWS = MIN_ROWS + 4  # a few are held back to check the model
+PLAN = Plan(
+    block=2048,
+    sample=32_768,
+    least_rows=WARM_UP,
+    quantile=STREAM_QUANTILE,
+    first_after=WARM_UP,
+    longest_wait=1 << 23,
+    shortest_wait=1 << 14,
+    ordered=True,
+)
+Context = NDArray[np.void]
+
+
+class RowStream:
+    """Its clock counts rows. Its columns are its model's, or else those of its first batch."""
+
+    def __init__(self, name: StreamName, model: str | Model, trainer: Trainer) -> None:
+        self.name, self._model, self._trainer = name, model, trainer
+        self._position = 0  # of the next verdict
+        self._time = 0
+        self._counters = dict.fromkeys(("rows", "suspicious rows", "rows not scored", "rows taken as normal"), 0)
+        self._held: list[tuple[Matrix, Context]] | None
+        self._forget()
+
+    def process(self, batch: Batch, rules: list[Rule]) -> Steps:
+        rows = batch.chunk.records
+        assert isinstance(rows, Rows)
+        if not len(rows):
+            return
+        given = self._model.columns if isinstance(self._model, Model) else standard_order(rows.columns)
+        columns = self.learner.columns if self.learner else given
+        values = rows.values[:, bind(rows.columns, columns)]
+        learner = self.learner or self._start(columns)
+        if batch.baseline:
+            self._vouched = True
+            yield from self._learn_all(learner, values)
+            return
+        if self._vouched:
+            yield from self._end_baseline(learner)
+        context = describe(rows, batch.origin.local, rules)
+        if self._held is None:
+            yield from self._judge(learner, values, context)
+        else:
+            self._held.append((values, context))
+            if sum(len(values) for values, _ in self._held) >= 2 * WARM_UP:
+                yield from self._release(learner)
+
+    def finish(self, rules: list[Rule]) -> Steps:
+        if learner := self.learner:
+            if self._vouched:
+                yield from self._end_baseline(learner)
+            if self._held:
+                yield from self._release(learner)
+            yield Output(list(self._tracker.finish(learner)))
+
+    def learn_benign(self, incident: Incident) -> None:
+        if incident.rows and self.learner:
+            self.learner.teach(incident.lesson.sample)
+        elif incident.rows:
+            self._lessons += incident.lesson.sample
+
+    def rebaseline(self) -> Output:
+        closed = list(self._tracker.finish(self.learner)) if self.learner else []
+        self._forget()
+        return Output(closed)
+
+    def status(self) -> SiteStatus:
+        return SiteStatus(
+            site=self.name.site,
+            live=self.name.live,
+            state="ready" if self.learner and self.learner.model else "learning",
+            time=format_time(self._time) if self._time else None,
+            counters=dict(self._counters),
+            **self.learner.summary() if self.learner else {},
+        )
+
+    def state(self) -> dict[str, Any]:
+        state = {name: getattr(self, f"_{name}") for name in _PLAIN_STATE}
+        if self.learner:
+            state |= {
+                "columns": self.learner.columns,
+                "learner": self.learner.state(),
+                "tracker": self._tracker.state(),
+            }
+            state["judge"] = self._judge_for(self.learner).state() if self.learner.model else None
+            state["held"] = self._held and [(values, context.tobytes()) for values, context in self._held]
+        return state
+
+    def load(self, state: dict[str, Any]) -> None:
+        if "learner" in state:
+            learner = self._start(tuple(state["columns"]))
+            learner.load(state["learner"])
+            self._tracker.load(state["tracker"])
+            if state["judge"]:
+                self._judge_for(learner).load(state["judge"])
+            self._held = state["held"] and [(values, np.frombuffer(raw, CONTEXT)) for values, raw in state["held"]]
+        for name in _PLAIN_STATE:
+            setattr(self, f"_{name}", state[name])
+
+    def _forget(self) -> None:
+        self.learner: Learner | None = None
+        self._current: Judge | None = None
+        self._clock = 0
+        self._vouched = False  # a baseline is being read
+        self._lessons: list[list[float]] = []  # benign marks that came before the first rows
+        # A replay that must learn from itself holds its first rows back, so that they get verdicts too.
+        unaided = isinstance(self._model, str) and not self.name.live
+        self._held = [] if unaided else None
+
+    def _start(self, columns: tuple[str, ...]) -> Learner:
+        name = self.name
+        learner = self.learner = Learner(columns, self._model, self._trainer, PLAN, site=name.site, live=name.live)
+        self._tracker = Tracker(name, len(columns))
+        if learner.model:
+            learner.postpone(PLAN.longest_wait)
+        learner.teach([row for row in self._lessons if len(row) == len(columns)])
+        self._lessons = []
+        return learner
+
+    def _learn_all(self, learner: Learner, values: Matrix) -> Steps:
+        """Into the sample, with no training on the way."""
+        self._clock += len(values)
+        learner.postpone(self._clock + 1)
+        for part in learner.blocks(len(values)):
+            count = part.stop - part.start
+            yield from learner.learn(
+                values[part], np.full(count, np.nan, np.float32), np.ones(count, np.bool_), self._clock
+            )
+
+    def _end_baseline(self, learner: Learner) -> Steps:
+        if not learner.model and not self.name.live and len(learner.sample.rows) < LEAST_ROWS:
+            raise InputError(f"a baseline needs at least {LEAST_ROWS} rows, and this has {len(learner.sample.rows)}")
+        self._vouched = False
+        if not learner.model:
+            yield from self._train(learner, "baseline")
+        if self._held:
+            yield from self._release(learner)
+        self._held = None
+
+    def _train(self, learner: Learner, cause: str) -> Steps:
+        yield from learner.train(cause)
+        yield Output(model_changed=learner.model is not None)
+
+    def _release(self, learner: Learner) -> Steps:
+        """Learn from the earlier half of the rows held back, unless a baseline has come, and judge them all."""
+        values, context = (np.concatenate(parts) for parts in zip(*self._held or (), strict=True))
+        self._held, learned = None, 0
+        if not learner.model and len(values) >= LEAST_ROWS:
+            learned = min(max(len(values) // 2, LEAST_ROWS), WARM_UP)
+            self._counters["rows taken as normal"] += learned
+            yield from self._learn_all(learner, values[:learned])
+            yield from self._train(learner, "first")
+            yield self._verdicts(learner, values[:learned], context[:learned])[0]
+        yield from self._judge(learner, values[learned:], context[learned:])
+
+    def _judge(self, learner: Learner, values: Matrix, context: Context) -> Steps:
+        for part in learner.blocks(len(values)):
+            version = learner.version
+            output, trusted = self._verdicts(learner, values[part], context[part])
+            yield output
+            self._clock += len(trusted)
+            yield from learner.learn(values[part], output.verdicts[0].rows["score"], trusted, self._clock, self._time)
+            if learner.version != version:
+                yield Output(model_changed=True)
+
+    def _verdicts(self, learner: Learner, values: Matrix, context: Context) -> tuple[Output, NDArray[np.bool_]]:
+        """Also which of the rows may be learned."""
+        verdicts, first, threshold = np.zeros(len(values), VERDICT), self._position, learner.threshold
+        for name in ("time", "host_high", "host_low", "packets", "bytes", "direction"):
+            verdicts[name] = context[name]
+        verdicts["score"], verdicts["threshold"], verdicts["model_version"] = np.nan, threshold, learner.version
+        output = Output(verdicts=[Verdicts(self.name.site, self.name.stream, self.name.live, first, verdicts)])
+        self._position, self._time = first + len(values), max(self._time, int(context["time"].max()))
+        self._counters["rows"] += len(values)
+        if not learner.model:
+            self._counters["rows not scored"] += len(values)
+            return output, np.ones(len(values), np.bool_)
+        judged = self._judge_for(learner).judge(values, threshold)
+        suspicious = judged.scores > threshold
+        verdicts["score"], verdicts["suspicious"], verdicts["flood"] = judged.scores, suspicious, judged.crowded
+        self._counters["suspicious rows"] += int(np.count_nonzero(suspicious))
+        places = np.flatnonzero(suspicious & ~context["allowed"])
+        hits = np.zeros(len(places), HIT)
+        hits["context"], hits["position"] = context[places], first + places
+        hits["score"], hits["crowding"] = judged.scores[places], judged.crowding[places]
+        output.incidents += self._tracker.observe(hits, values[places], range(first, self._position), learner)
+        # Rows a little over the threshold are learned, or it could never rise and drift would go unseen.
+        return output, ~(judged.in_flood | judged.crowded | (judged.scores > HIGHEST * threshold))
+
+    def _judge_for(self, learner: Learner) -> Judge:
+        assert learner.model
+        if self._current is None or self._current.model is not learner.model:
+            self._current = Judge(learner.model)
+        return self._current
+
+
+_PLAIN_STATE = ("position", "time", "counters", "clock", "vouched", "lessons")
