@@ -23,8 +23,8 @@ def leaf(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """A part of a `leaf`, which Python never calls. It compiles faster for having no wrapper and no cache."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(**options)(function))
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
 def _compile(function: Function, **options: bool) -> Function:

@@ -28,8 +28,8 @@ FLOW = np.dtype(
         ("packets", "u8"),  # already multiplied by `sampling`
         ("bytes", "u8"),  # likewise; frame lengths on the wire from a capture, as reported from an export
         ("sampling", "u4"),  # one packet in this many was seen
-        ("flows", "u4"),  # above 1 in a summary, where an address or port that varied is 0
-        ("peers", "u4"),  # in a summary, how many addresses the zeroed one stands for
+        ("flows", "u4"),  # above 1 in a summary, where a port that varied is 0 and an address is its prefix, or 0
+        ("peers", "u4"),  # in a summary, how many addresses that stands for
         ("src_port", "u2"),
         ("dst_port", "u2"),  # for ICMP, type * 256 + code
         ("protocol", "u1"),

@@ -1,5 +1,7 @@
 """Add a round's records up by host and window. A long record is spread over its duration."""
 
+from numba.cpython.unsafe.numbers import trailing_zeros
+
 from detector.traffic import hosts as host_table
 from detector.traffic.classify import ANSWERED, COMPLETES_HANDSHAKE, classify
 from detector.traffic.shapes import (
@@ -13,7 +15,7 @@ from detector.traffic.shapes import (
     STRAY_FLOWS,
     STRAY_TCP_FLOWS,
 )
-from detector.traffic.tables import MAX_CELLS, MAX_SPREAD, UNTRACKED, Record, Table, mix
+from detector.traffic.tables import CELL_INDEX, MAX_CELLS, MAX_SPREAD, UNTRACKED, Record, Table, mix
 from wire.jit import step
 from wire.records import SLICE
 from wire.times import SECOND
@@ -63,6 +65,7 @@ def add_record(
         shapes &= ~(FLOOD_SHAPES | COMPLETES_HANDSHAKE)
     genuine = src_watched and shapes & ANSWERED != 0
 
+    first_reach = 0 if src_watched else 2
     if not src_watched and dst_watched:
         if flow.src_mac and shapes & ANSWERED:
             host_table.note_gateway(site, flow.src_mac)
@@ -70,15 +73,18 @@ def add_record(
         owner = host_table.mac_owner(site, flow.src_mac)
         if owner >= 0:  # a known device, spoofing its address
             high, low, src_watched = site.mac_owners[owner, 0], site.mac_owners[owner, 1], True
+            first_reach = 1
 
     weighty = shapes & ANSWERED != 0 or flow.packets > 3 * flow.sampling
-    for reach in range(0 if src_watched else 2, 2 if src_watched and not dst_watched else 4):
+    for reach in range(first_reach, 2 if src_watched and not dst_watched else 4):
         # The sender's prefix, the sender, the target's prefix, the target. A prefix sums only what is flood-shaped.
         direction, prefix = OUTBOUND if reach < 2 else INBOUND, reach % 2 == 0
         if prefix and not shapes & FLOOD_SHAPES:
             continue
         if direction == INBOUND:
             high, low = flow.dst_high, flow.dst_low
+        if host_table.is_folded(flow, high, low) and not (prefix and high | low):
+            continue
         subject = host_table.prefix_low(high, low) if prefix else low
         slot = host_table.admit(site, hosts, high, subject, prefix, weighty)
         if slot < 0:
@@ -89,7 +95,7 @@ def add_record(
         host.known |= shapes & ANSWERED != 0 and not host.inferred
         if direction == OUTBOUND and not prefix and flow.src_mac:
             host_table.note_sender(site, hosts, host, flow.src_mac, genuine)
-        _spread(work, cells, links, flow, index, slot, direction, shapes, sliced)
+        _spread(work, cells, links, flow, index, slot, direction, shapes, sliced, low)
 
 
 @step
@@ -103,11 +109,12 @@ def _spread(
     direction: int,
     shapes: int,
     sliced: bool,
+    address: int,
 ) -> None:
     parts = parts_of(flow, sliced)
     share = share_of(flow, parts)
     packets, flows = flow.packets * share, min(flow.flows * flow.sampling, flow.packets) * share
-    stride = max(SECOND, (flow.end - flow.start) // parts)
+    stride = SECOND if parts == 1 else max(SECOND, (flow.end - flow.start) // parts)
     for part in range(parts):
         time = flow.start // SLICE * SLICE if sliced else (flow.start + part * stride) // SECOND * SECOND
         cell = cells[_cell(work, cells, slot, time)]
@@ -116,12 +123,15 @@ def _spread(
         cell.totals[direction, 1] += flow.bytes / parts
         cell.counts[direction, PACKETS] += packets
         cell.counts[direction, BYTES] += flow.bytes * share
-        for counter in range(COUNTER_COUNT):
-            if shapes >> counter & 1:
-                cell.counts[direction, counter] += flows if BY_FLOWS >> counter & 1 else packets
+        remaining = shapes & (1 << COUNTER_COUNT) - 1
+        while remaining:
+            counter = trailing_zeros(remaining)
+            cell.counts[direction, counter] += flows if BY_FLOWS >> counter & 1 else packets
+            remaining &= remaining - 1
         if shapes & COMPLETES_HANDSHAKE:
             cell.counts[direction, HALF_OPEN] -= flows
         if shapes & FLOOD_SHAPES:
+            _vote(cell, direction, address, packets if flow.peers == 1 else 0)
             cell.sampling = max(cell.sampling, flow.sampling)
             link = links[work.link_count]
             link.record, link.previous, link.shapes, link.parts = index, cell.last_link[direction], shapes, parts
@@ -130,16 +140,26 @@ def _spread(
 
 
 @step
+def _vote(cell: Record, direction: int, address: int, packets: float) -> None:
+    """Boyer and Moore's majority vote."""
+    lead = cell.lead[direction] + (packets if cell.leader[direction] == address else -packets)
+    cell.lead[direction] = abs(lead)
+    if lead < 0:
+        cell.leader[direction] = address
+
+
+@step
 def _cell(work: Record, cells: Table, slot: int, time: int) -> int:
     """The index is never cleared: an entry counts only if the cell that it names points back at it."""
-    place = mix(slot, time) % len(work.cell_index)
-    number: int = work.cell_index[place]
+    place = mix(slot, time) % CELL_INDEX
+    number = int(work.cell_index[place])
     while number < work.cell_count and cells[number].home == place:
         if cells[number].slot == slot and cells[number].time == time:
             return number
-        place = (place + 1) % len(work.cell_index)
-        number = work.cell_index[place]
-    number = work.cell_index[place] = work.cell_count
+        place = (place + 1) % CELL_INDEX
+        number = int(work.cell_index[place])
+    number = int(work.cell_count)
+    work.cell_index[place] = number
     work.cell_count += 1
     cells[number] = cells[MAX_CELLS]  # the row after the last stays blank
     cell = cells[number]

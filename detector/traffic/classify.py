@@ -88,7 +88,7 @@ def _segment(flow: Record, own: int, other: int, opened: bool, sliced: bool) -> 
         shapes |= client << CONNECTIONS
     elif not (opened or other & SPOKE or (request and flow.packets > 3 * flow.flows * flow.sampling)):
         # Sampling hides the other direction of most connections.
-        return shapes | 1 << STRAY_TCP_FLOWS | (flow.sampling == 1) << STRAY_TCP
+        return shapes | 1 << STRAY_TCP_FLOWS | (1 << STRAY_TCP if flow.sampling == 1 else 0)
     return shapes | request << REQUESTS
 
 

@@ -54,7 +54,8 @@ def register(site: Record, flow: Record) -> None:
     # An answered ping or SYN costs an attacker nothing, and does not make the two acquainted.
     if flags & BOTH_SPOKE == BOTH_SPOKE and (flow.protocol == UDP or handshake == ACK):
         site.conversation_flags[entry] |= OPENED if flow.protocol == UDP or not flags & WAITING * 3 else 0
-        site.conversation_flags[_touch(site, pair)] = OPENED
+        if flow.peers == 1:  # a summary's peer is anybody, and would excuse every later summary
+            site.conversation_flags[_touch(site, pair)] = OPENED
 
 
 @step

@@ -74,7 +74,7 @@ class Episode:
             peak_packet_rate=round(self.peak_packet_rate, 1),
             peak_bit_rate=round(self.peak_bit_rate, 1),
             protocol=protocol,
-            distinct_peers=round(max(min(evidence.distinct(peer), evidence["packets"]), evidence["folded_peers"])),
+            distinct_peers=round(min(evidence.distinct(peer), evidence["packets"])),
             top_peers=self._addresses(peer),
             top_hosts=self._addresses(own) if subject.prefix else [],
             top_src_ports=self._ports(SRC_PORT),

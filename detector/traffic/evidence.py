@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from detector.traffic.cells import share_of
+from detector.traffic.hosts import is_folded
 from detector.traffic.shapes import (
     AMPLIFIED,
     AMPLIFIERS,
@@ -25,6 +26,7 @@ SENDER, TARGET, SRC_PORT, DST_PORT, MAC, SERVICE, PROTOCOL = range(7)
 _ASPECTS = 7
 _HEAVIEST = 8
 _REGISTER_BITS = 10  # distinct counts are right to about 3%
+_WEIGHTS = 0.5 ** np.arange(64)
 _LOW_PORTS = 10000  # where most services listen, and so where scanners look first
 
 VECTORS = (
@@ -48,7 +50,7 @@ EVIDENCE = np.dtype(
         ("packets", "f8"),
         ("bytes", "f8"),
         ("low_port_packets", "f8"),
-        ("folded_peers", "f8"),  # the most that the summaries of one window stood for
+        ("folded", "f8", DST_PORT + 1),  # the most distinct values that the summaries of one window stood for
         ("by_vector", "f8", len(VECTORS)),
         # Space-Saving (Metwally et al. 2005): a value's true count is at least `counts` less `doubts`.
         ("values", "u8", (_ASPECTS, _HEAVIEST, 2)),
@@ -66,7 +68,7 @@ class Evidence:
         self._record = self.table[0]
 
     def __getitem__(self, total: str) -> Any:
-        return self._record[total].item()
+        return self.table[total].item()
 
     def add(self, flows: Flows, links: Table) -> tuple[float, float]:
         """Take in one window, and return its packets and bytes."""
@@ -78,7 +80,7 @@ class Evidence:
         mine["first"] = min(mine["first"], theirs["first"])
         for total in ("packets", "bytes", "low_port_packets", "by_vector"):
             mine[total] += theirs[total]
-        for most in ("last", "folded_peers", "registers"):
+        for most in ("last", "folded", "registers"):
             mine[most] = np.maximum(mine[most], theirs[most])
         for aspect in range(_ASPECTS):
             heaviest = Counter({(high, low): count for high, low, count in self.heaviest(aspect)})
@@ -100,8 +102,9 @@ class Evidence:
     def distinct(self, aspect: int) -> float:
         registers = self._record["registers"][aspect]
         size, empty = len(registers), len(registers) - np.count_nonzero(registers)
-        estimate = 0.72 * size * size / np.exp2(-registers.astype(float)).sum()
-        return float(size * math.log(size / empty) if empty and estimate < 2.5 * size else estimate)
+        estimate = 0.72 * size * size / _WEIGHTS.take(registers).sum()
+        seen = size * math.log(size / empty) if empty and estimate < 2.5 * size else estimate
+        return float(max(seen, self._record["folded"][aspect]))
 
     def vector(self) -> str:
         packets = self._record["by_vector"].copy()
@@ -120,7 +123,7 @@ class Evidence:
 
 @leaf
 def _add(evidence: Record, flows: Table, links: Table) -> tuple[float, float]:
-    window_packets = window_bytes = folded_peers = 0.0
+    window_packets = window_bytes = folded_senders = folded_targets = 0.0
     zero = np.uint64(0)
     for index in range(len(links)):
         link = links[index]
@@ -132,9 +135,14 @@ def _add(evidence: Record, flows: Table, links: Table) -> tuple[float, float]:
         evidence.packets += packets
         evidence.bytes += flow.bytes / link.parts
         evidence.by_vector[_vector(flow, link.shapes)] += packets
-        folded_peers += flow.peers if flow.peers > 1 else 0
-        _count(evidence, SENDER, flow.src_high, flow.src_low, packets)
-        _count(evidence, TARGET, flow.dst_high, flow.dst_low, packets)
+        if is_folded(flow, flow.src_high, flow.src_low):
+            folded_senders += flow.peers
+        else:
+            _count(evidence, SENDER, flow.src_high, flow.src_low, packets)
+        if is_folded(flow, flow.dst_high, flow.dst_low):
+            folded_targets += flow.peers
+        else:
+            _count(evidence, TARGET, flow.dst_high, flow.dst_low, packets)
         _count(evidence, MAC, zero, flow.src_mac, packets)
         _count(evidence, PROTOCOL, np.uint64(1), np.uint64(flow.protocol), packets)
         if flow.protocol in (TCP, UDP):
@@ -143,7 +151,8 @@ def _add(evidence: Record, flows: Table, links: Table) -> tuple[float, float]:
             evidence.low_port_packets += packets if 0 < flow.dst_port < _LOW_PORTS else 0
         if link.shapes >> AMPLIFIED & 1:
             _count(evidence, SERVICE, zero, np.uint64(flow.src_port), packets)
-    evidence.folded_peers = max(evidence.folded_peers, folded_peers)
+    evidence.folded[SENDER] = max(evidence.folded[SENDER], folded_senders)
+    evidence.folded[TARGET] = max(evidence.folded[TARGET], folded_targets)
     return window_packets, window_bytes
 
 
@@ -160,7 +169,7 @@ def _vector(flow: Record, shapes: int) -> int:
 
 
 @step
-def _count(evidence: Record, aspect: int, high: int, low: int, packets: float) -> None:
+def _count(evidence: Record, aspect: int, high: Any, low: Any, packets: float) -> None:
     if not high | low:
         return  # unknown, or folded into a summary
     values, counts = evidence.values, evidence.counts

@@ -33,13 +33,19 @@ def prefix_low(high: int, low: int) -> int:
     return np.uint64(0) if high else low & ~np.uint64(0xFF)  # type: ignore[return-value]
 
 
+@step
+def is_folded(flow: Record, high: int, low: int) -> bool:
+    """In a summary, an address that varied is only its prefix, or 0, and names no host."""
+    return bool(flow.flows > 1 and low == prefix_low(high, low))
+
+
 @leaf
 def admit(site: Record, hosts: Table, high: int, low: int, prefix: bool, trusted: bool) -> int:
     """The slot of a host, which is added if it is new. -1 if it is not tracked."""
     slot, place, key = _find(site, hosts, high, low, prefix)
     if slot >= 0:
         return slot
-    slot = site.host_count
+    slot = int(site.host_count)
     if slot >= _OPEN_DOOR and not trusted and site.doorway[key % DOORWAY] != key >> 31:
         site.doorway[key % DOORWAY] = key >> 31
         return -1

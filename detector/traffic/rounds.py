@@ -135,7 +135,8 @@ def _judge(
         host.packets += cell.totals[direction, 0]
         rising, full = (0, 0) if vouched else baseline.fill_buckets(host, cell, direction, span)
         baseline.note_alarm(host, direction, rising, full, age)
-        if host.prefix and not rising:
+        # A prefix has nothing to add when one of its hosts has nearly all of it.
+        if host.prefix and (not rising or cell.lead[direction] > cell.counts[direction, PACKETS] / 2):
             continue
         window = windows[work.window_count]
         work.window_count += 1

@@ -13,7 +13,7 @@ def is_sweep(evidence: Evidence, *, one_sender: bool) -> bool:
     return (
         (one_sender or evidence.top_share(SENDER) >= 0.5)
         and evidence.top_share(TARGET) < 0.25
-        and evidence["packets"] < _FEW_PACKETS * max(evidence.distinct(TARGET), evidence["folded_peers"])
+        and evidence["packets"] < _FEW_PACKETS * evidence.distinct(TARGET)
     )
 
 
@@ -23,11 +23,12 @@ def is_port_scan(evidence: Evidence, scanned: float) -> bool:
     A flood at random ports differs in picking both ports evenly. A scanner keeps its source port or starts with the
     well-known ports, and stops when it has tried them all.
     """
-    packets, ports, targets = evidence["packets"], evidence.distinct(DST_PORT), max(evidence.distinct(TARGET), 1)
-    return (
-        evidence.top_share(SENDER) >= 0.8
-        and evidence["bytes"] <= _LARGEST_PROBE * packets
-        and ports >= 8
+    packets = evidence["packets"]
+    if evidence.top_share(SENDER) < 0.8 or evidence["bytes"] > _LARGEST_PROBE * packets:
+        return False
+    ports, targets = evidence.distinct(DST_PORT), max(evidence.distinct(TARGET), 1)
+    return bool(
+        ports >= 8
         and packets <= _FEW_TRIES * ports * targets
         and scanned <= _FEW_TRIES * _ALL_PORTS * targets
         and (scanned > 0 or evidence.top_share(SRC_PORT) >= 0.25 or evidence["low_port_packets"] >= packets / 2)

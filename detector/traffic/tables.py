@@ -18,6 +18,7 @@ DOORWAY = 1024
 MAX_SPREAD = 120  # windows that one long record is spread over
 ROUND_BUDGET = 32768  # records in a round, each counted once for every window that it is spread over
 MAX_CELLS = 4 * (ROUND_BUDGET + MAX_SPREAD)  # a record reaches two hosts and their prefixes
+CELL_INDEX = 1 << 18
 
 COUNTERS = ("flows", "flows of untracked hosts", "hosts forgotten", "conversations forgotten", "late flows")
 FLOWS_READ, UNTRACKED, HOSTS_FORGOTTEN, CONVERSATIONS_FORGOTTEN, LATE = range(len(COUNTERS))
@@ -82,6 +83,8 @@ CELL = np.dtype(
         ("home", "i4"),  # its place in the index of cells
         ("last_link", "i4", 2),
         ("sampling", "f4"),
+        ("leader", "u8", 2),  # in a prefix, the address with most of the packets if there is one
+        ("lead", "f4", 2),  # at least how many more it has than all the others
         ("totals", "f4", (2, 2)),  # packets and bytes, which unlike the counts add up to the records' own
         ("counts", "f4", (2, COUNTER_COUNT)),
     ],
@@ -123,7 +126,7 @@ WORK = np.dtype(
         ("link_count", "i8"),
         ("window_count", "i8"),
         ("evidence_count", "i8"),
-        ("cell_index", "i4", 1 << 18),
+        ("cell_index", "i4", CELL_INDEX),
         ("order", "i4", MAX_CELLS),
     ],
     align=True,

@@ -161,4 +161,5 @@ def _overlap(closed: Episode, episode: Episode) -> bool:
 
 
 def _restored(saved: dict[str, Any]) -> Episode:
-    return Episode(**saved | {"subject": Subject(*saved["subject"]), "evidence": Evidence(saved["evidence"])})
+    saved.update(subject=Subject(*saved["subject"]), evidence=Evidence(saved["evidence"]))
+    return Episode(**saved)
