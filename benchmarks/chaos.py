@@ -22,6 +22,7 @@ from tests.kafka_fixtures import connect, launcher, running_broker, wait_until
 from wire import topics
 
 SECONDS = 1500  # of each site's traffic: its warm-up, a training, and floods before and after that
+STARTED = '"started"'
 
 
 class Cluster:
@@ -35,6 +36,7 @@ class Cluster:
 
     def scale(self, count):
         while len(self.workers) > count:
+            self.workers[-1].wait_for(STARTED, timeout=300)
             self.workers.pop().stop()
         while len(self.workers) < count:
             self.workers.append(self._start("worker", "--brokers", self._broker.address))
@@ -64,7 +66,7 @@ class Cluster:
 
     def restart_broker(self):
         for worker in self.workers:
-            worker.wait_for('"started"', timeout=300)  # one that finds no broker at its start rightly gives up
+            worker.wait_for(STARTED, timeout=300)  # one that finds no broker at its start rightly gives up
         self._broker.stop(kill=True)
         self._broker.start()
 

@@ -18,7 +18,7 @@ SECONDS = 240  # of a flood at each of one site for each partition
 
 def backlog():
     """Each message's key and value, and how many flow records they hold in all."""
-    site = SimulatedSite("pattern", 1, DEVICES, START, [Episode(0, SYN_FLOOD, 0, SECONDS)])
+    site = SimulatedSite("pattern", 1, DEVICES, START, [Episode(0, "flood", SYN_FLOOD, 0, SECONDS)])
     chunks = [site.between(START + n * SECOND, START + (n + 1) * SECOND) for n in range(SECONDS)]
     count = kafka.DEFAULT_PARTITIONS
     runs = [Run(names_in(number, 1, count)[0], "simulator", live=True) for number in range(count)]

@@ -36,7 +36,9 @@ SECONDS, FLOOD_SECONDS = 50, 2
 
 def flood(number, first_packet):
     """It starts anywhere within a slice."""
-    attack = SimulatedSite(f"attack-{number}", 1, (), 0, [Episode(1, FLOODS[number % len(FLOODS)], 0, FLOOD_SECONDS)])
+    attack = SimulatedSite(
+        f"attack-{number}", 1, (), 0, [Episode(1, "flood", FLOODS[number % len(FLOODS)], 0, FLOOD_SECONDS)]
+    )
     flows = attack.between(0, FLOOD_SECONDS * SECOND).records.copy()
     flows["start"] = flows["end"] = flows["start"] - flows["start"][0] + first_packet
     return flows

@@ -21,6 +21,7 @@ from detector.worker.inbox import Inbox
 from detector.worker.reporter import Reporter
 from detector.worker.routing import is_repeat
 from detector.worker.staging import Staging
+from detector.worker.trainings import Trainings
 from wire.batch import Batch
 from wire.errors import InputError
 from wire.events import Control
@@ -44,6 +45,7 @@ class Lane:
         self._context = context
         self._staging = staging
         self._reporter = Reporter(name, context.outbox)
+        self._trainings = Trainings(context.settings.trainer)
         self._snapshot = saved.snapshot if saved else b""  # restored when first needed, so a takeover does not stall
         self._site: Site | None = None
         self._steps: _Steps | None = None  # of the job in progress, during which the site cannot be saved
@@ -107,6 +109,7 @@ class Lane:
 
     def close(self) -> None:
         self._context.busy.pop(self, None)
+        self._trainings.withdraw()
         self._reporter.close()
 
     def _step(self) -> None:
@@ -122,12 +125,12 @@ class Lane:
 
     def _wake(self) -> Site:
         if self._site is None:
-            settings = self._context.settings
+            model = self._context.settings.model
             if self._snapshot:
-                self._site = Site.restore(self._snapshot, settings.model, settings.trainer)
+                self._site = Site.restore(self._snapshot, model, self._trainings)
                 self._reporter.count_from(self._site.status())
             else:
-                self._site = Site(self.name, settings.model, settings.trainer)
+                self._site = Site(self.name, model, self._trainings)
             self._snapshot = b""
         return self._site
 

@@ -2,17 +2,13 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 from kafka.errors import AuthorizationError, KafkaError
 
-from detector.model import Model
 from detector.site import Site
-from detector.training import Job, Trainer, train_now
+from detector.training import train_now
 from detector.worker import metrics
 from detector.worker.context import Context, Settings
 from detector.worker.loop import Worker
@@ -31,7 +27,6 @@ log = logging.getLogger(__name__)
 
 def run(settings: Settings, stop: threading.Event, beat: Callable[[bool], None]) -> None:
     """Calls `beat(ready)` on every turn. Kafka must be there at the start; later it may be away for any time."""
-    settings = replace(settings, trainer=_timed(settings.trainer))
     partitions, topic_ids = _prepare_topics(settings)
     _warm_up()
     log.info("started", extra={"brokers": settings.connection.brokers, "partitions": partitions})
@@ -70,16 +65,3 @@ def _warm_up() -> None:
     origin = Origin("warm-up", "warm-up", "", live=True)
     batch = Batch(origin, 0, Chunk(new_flows(1), sliced=True, watermark=SECOND))
     list(Site(origin.site, "autoencoder", train_now).process(batch))
-
-
-def _timed(trainer: Trainer) -> Trainer:
-    def train(job: Job) -> Future[Model]:
-        def record(done: Future[Model]) -> None:
-            outcome = "cancelled" if done.cancelled() else "failed" if done.exception() else "trained"
-            metrics.TRAININGS.labels(outcome).observe(time.monotonic() - asked)
-
-        asked, future = time.monotonic(), trainer(job)
-        future.add_done_callback(record)
-        return future
-
-    return train

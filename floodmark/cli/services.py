@@ -29,19 +29,21 @@ def worker(
     metrics: Metrics = None,
 ) -> None:
     """Score the records in Kafka. Start as many as the load needs: they share the sites among themselves."""
-    from detector.model import load_model
-    from detector.training import BackgroundTrainer
-    from detector.worker.context import Settings
-    from detector.worker.run import run
     from floodmark.cli.keys import connect
     from floodmark.service import Service
     from wire.errors import InputError
 
     if not brokers:
         raise InputError("a worker needs --brokers HOST:PORT; `floodmark broker` runs Kafka for a trial")
-    with Service("worker", metrics) as service, BackgroundTrainer() as trainer:
-        settings = Settings(connect(brokers), load_model(model), trainer, partitions, max_sites, silence)
-        run(settings, service.stop, service.beat)
+    with Service("worker", metrics) as service:  # first, so that probes and signals are answered during the imports
+        from detector.model import load_model
+        from detector.training import BackgroundTrainer
+        from detector.worker.context import Settings
+        from detector.worker.run import run
+
+        with BackgroundTrainer() as trainer:
+            settings = Settings(connect(brokers), load_model(model), trainer, partitions, max_sites, silence)
+            run(settings, service.stop, service.beat)
 
 
 @app.command()
@@ -52,8 +54,8 @@ def broker(
 ) -> None:
     """Run a single-node Apache Kafka on loopback, for trials and tests. Prints its address once it is ready."""
     from floodmark.broker import Broker
-    from wire.connection import Connection
     from floodmark.service import Service
+    from wire.connection import Connection
     from wire.kafka import ensure_topics
 
     with Service("broker") as service, Broker(port, data) as kafka:

@@ -25,7 +25,7 @@ FLOODS = (habits.SYN_FLOOD, habits.BOT, habits.NTP_AMPLIFICATION)
 
 def recording(name, seconds, floods=(), *, step=10, live=False):
     """One run of a site, in batches of `step` seconds. Each flood is a start and a length in seconds."""
-    episodes = [Episode(n % len(DEVICES), FLOODS[n % len(FLOODS)], *flood) for n, flood in enumerate(floods)]
+    episodes = [Episode(n % len(DEVICES), "flood", FLOODS[n % len(FLOODS)], *flood) for n, flood in enumerate(floods)]
     site, run = SimulatedSite(name, 1, DEVICES, START, episodes), Run(name, "simulator", live=live)
     starts = range(START, START + seconds * SECOND, step * SECOND)
     yield from run.stamp(site.between(start, start + step * SECOND) for start in starts)

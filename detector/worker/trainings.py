@@ -1,0 +1,31 @@
+"""One site's requests to the trainer that all sites share."""
+
+import time
+from concurrent.futures import Future
+
+from detector.model import Model
+from detector.training import Job, Trainer
+from detector.worker import metrics
+
+
+class Trainings:
+    """A Trainer that times each job, and can withdraw those that wait when the site moves to another worker."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._asked: dict[Future[Model], float] = {}
+
+    def __call__(self, job: Job) -> Future[Model]:
+        asked, future = time.monotonic(), self._trainer(job)
+        self._asked[future] = asked
+        future.add_done_callback(self._record)
+        return future
+
+    def withdraw(self) -> None:
+        for future in list(self._asked):
+            future.cancel()
+
+    def _record(self, future: Future[Model]) -> None:
+        seconds = time.monotonic() - self._asked.pop(future)
+        if not future.cancelled():
+            metrics.TRAININGS.labels("failed" if future.exception() else "trained").observe(seconds)
