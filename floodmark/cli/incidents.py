@@ -34,11 +34,8 @@ def list_incidents(
     from floodmark import display
     from sinks.store import Store, queries
     from wire.codec import encode_event
-    from wire.times import format_time, parse_time
 
-    search = queries.Search(
-        site, host, state="open" if only_open else None, since=since and format_time(parse_time(since))
-    )
+    search = queries.Search(site, host, state="open" if only_open else None, since=since)
     with Store(store, create=False) as opened:
         if json:
             for incident in queries.all_incidents(opened, search):

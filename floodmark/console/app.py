@@ -17,7 +17,6 @@ from sinks.settings import validated
 from sinks.store import Store, queries
 from wire.errors import FloodmarkError, InputError
 from wire.events import Direction
-from wire.times import format_time, parse_time
 
 Query = TypeVar("Query", bound=BaseModel)
 _PUBLIC = {"static", "sign_in"}
@@ -40,7 +39,7 @@ class _IncidentsQuery(BaseModel):
     direction: Direction | None = None
     live: bool | None = None
     state: queries.State | None = None
-    since: Annotated[str, AfterValidator(lambda time: format_time(max(0, parse_time(time))))] | None = None
+    since: str | None = None
     before: str | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = views.PAGE_ROWS
 

@@ -65,6 +65,7 @@ class Notifier(Sink, Generic[Own]):
         self.name, self.settings, self._store = name, settings, store
         self._open = {key: _OPEN.validate_json(body) for key, body in store.notes(name).items()}
         self._unsaved: set[str] = set()
+        self._closed: set[str] = set()  # told during a write that may yet fail and be repeated
         self._maintenance: dict[str, str] = {}
         self._store_retry, self._review = clock.Timer(30), clock.Timer(2)
 
@@ -89,6 +90,7 @@ class Notifier(Sink, Generic[Own]):
             held = {key: each.alert for key, each in self._open.items() if not each.told}
             self._tell([change for alert in (held | news).values() if (change := self._judge(alert))])
         self.tick()
+        self._closed.clear()
         return self._save()
 
     def _latest(self, events: list[Event]) -> dict[str, Alert]:
@@ -107,7 +109,7 @@ class Notifier(Sink, Generic[Own]):
     def _judge(self, alert: Alert) -> Change | None:
         known = self._open.get(alert.id)
         told = known is not None and known.told
-        if told and known and _revision(alert) <= _revision(known.alert):
+        if alert.id in self._closed or (told and known and _revision(alert) <= _revision(known.alert)):
             return None
         # The end of something that was told is always told, or it would go on firing.
         if self._muted(alert) and (is_open(alert) or not told):
@@ -121,6 +123,7 @@ class Notifier(Sink, Generic[Own]):
             self.send(message := changes[start : start + self.per_message])
             for change in message:
                 self._remember(change.alert, told=True)
+            self._closed.update(change.alert.id for change in message if change.kind == "closed")
 
     def _muted(self, alert: Alert) -> bool:
         return alert.site in self._maintenance

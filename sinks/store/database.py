@@ -24,6 +24,7 @@ class Database:
     """Connects on first use, and again after an outage. Its failures are InputError or ServiceError."""
 
     def __init__(self, location: str, create: bool) -> None:
+        location = location.removeprefix("sqlite:///")
         self._create, self._checked = create, False
         self._engine = _postgresql(location) if "://" in location else _sqlite(Path(location).expanduser(), create)
         self.name = self._engine.url.set(query={}).render_as_string() if "://" in location else location

@@ -12,7 +12,7 @@ from sinks.store.schema import history, incidents, maintenance, silences, sites,
 from wire.codec import decode_event
 from wire.errors import InputError
 from wire.events import Incident, SiteStatus
-from wire.times import format_time
+from wire.times import LATEST, format_time, parse_time
 
 State: TypeAlias = Literal["open", "ended", "new", "acknowledged", "benign"]
 _STATES = {
@@ -66,7 +66,7 @@ def _matching(search: Search) -> sa.Select[*tuple[Any, ...]]:
     if search.state:
         query = query.where(_STATES[search.state])
     if search.since:
-        query = query.where(incidents.c.time >= search.since)
+        query = query.where(incidents.c.time >= format_time(min(max(0, parse_time(search.since)), LATEST)))
     if search.before:
         time = sa.select(incidents.c.time).filter_by(id=search.before).correlate(None).scalar_subquery()
         query = query.where(sa.tuple_(incidents.c.time, incidents.c.id) < sa.tuple_(time, sa.literal(search.before)))

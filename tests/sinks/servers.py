@@ -1,6 +1,7 @@
 """Real servers on loopback, for the sinks to talk to."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -57,12 +58,13 @@ class Postgres:
 
 @contextmanager
 def web_server():
-    """Answers every POST with `.status`, and keeps those that it accepted in `.requests`."""
-    seen = SimpleNamespace(status=200, requests=[], refused=0)
+    """Answers every POST with `.status`, or 429 past `.quota`, and keeps those that it accepted in `.requests`."""
+    seen = SimpleNamespace(status=200, quota=math.inf, requests=[], refused=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, status = self.rfile.read(int(self.headers["Content-Length"])), seen.status
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            status = seen.status if len(seen.requests) < seen.quota else 429
             if status == 200:
                 seen.requests.append(SimpleNamespace(headers=self.headers, body=body, json=json.loads(body)))
             else:

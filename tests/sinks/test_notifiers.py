@@ -59,6 +59,16 @@ def test_a_failure_is_raised_without_the_url_and_the_retry_delivers(store, web):
     assert changes(web) == [("a1", "opened")]
 
 
+def test_a_retry_goes_on_after_the_messages_that_got_through(store, web):
+    notifier, web.quota = webhook(store, web), 1
+    many = [incident(f"i{n}", ended=True) for n in range(250)]
+    with pytest.raises(ServiceError, match="429"):
+        notifier.write(many, [])
+    web.quota += 1
+    notifier.write(many, [])
+    assert [len(request.json["alerts"]) for request in web.requests] == [200, 50]
+
+
 def test_replays_and_other_sites_page_nobody_unless_asked_to(store, web):
     events = [incident("replayed", live=False), incident("elsewhere", site="depot")]
     webhook(store, web, sites=["plant"]).write(events, [])

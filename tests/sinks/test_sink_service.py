@@ -77,6 +77,17 @@ def test_each_notifier_has_its_own_position_and_a_new_one_skips_old_alerts(broke
     assert "brief" in str(web.requests[0].json) and "last year" not in str(web.requests[0].json)
 
 
+def test_the_sink_outlasts_a_restart_of_the_broker(broker, start, store):
+    sink = start("sink", "--brokers", broker.address, "--store", store.database.name)
+    send(broker.address, topics.VERDICTS, encode_verdicts(part(verdicts(), 0, 200)))
+    wait_until(lambda: counted(store) == 200)
+    broker.stop()
+    broker.start()
+    send(broker.address, topics.VERDICTS, encode_verdicts(part(verdicts(), 200, 600)))
+    wait_until(lambda: counted(store) == 600)
+    sink.stop()
+
+
 def test_a_control_for_a_site_on_kafka_is_published_or_refused(brokers, tmp_path):
     with Store(path := tmp_path / "s.db", from_kafka=True) as store:
         store.write([status()])

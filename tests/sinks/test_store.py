@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -63,6 +64,20 @@ def test_writers_at_once_count_each_verdict_once(any_store):
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, (50, 70, 110)))
     assert ask(any_store, TOTALS) == [(600, 6000, 60, 60)]
+
+
+@pytest.mark.parametrize("attempt", range(5))
+def test_several_may_create_one_store_at_once(tmp_path, attempt):
+    together = threading.Barrier(4)
+
+    def identity(_):
+        store = Store(tmp_path / "new.db")
+        together.wait()
+        with store:
+            return store.identity()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(identity, range(4)))) == 1
 
 
 def test_verdicts_after_a_gap_keep_their_positions(any_store):
