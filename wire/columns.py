@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,18 +56,13 @@ class Columns:
             self.spoiled |= rows
 
     def numbers(self, name: str, default: float | None = None, limit: float = MAX_COUNT) -> NDArray[np.float64]:
-        def convert(column: pa.Array) -> NDArray[np.float64]:
-            values = _cast(column, pa.float64())
-            values = _each_distinct(column, float) if values is None else values
-            return np.where((values >= 0) & (values <= limit), values, np.nan)
-
+        convert = partial(_numbers, kind=pa.float64(), parse=float, limit=limit)
         return self._read(name, convert, default, f"a number from 0 to {limit:.0f}")
 
     def counts(self, name: str, default: int | None = None, limit: int = MAX_COUNT) -> NDArray[np.uint64]:
-        values = self.numbers(name, default, limit)
-        counts = values.astype(np.uint64)
-        self.spoil(counts != values, name, "a whole number")
-        return counts
+        convert = partial(_numbers, kind=pa.int64(), parse=_whole_number, limit=limit)
+        wanted = f"a whole number from 0 to {limit}" if limit < MAX_COUNT else "a count in plain digits"
+        return self._read(name, convert, default, wanted).astype(np.uint64)
 
     def times(self, name: str, default: int | None = None) -> NDArray[np.int64]:
         """From RFC 3339, UTC unless it has an offset, or from a number since 1970."""
@@ -142,6 +138,17 @@ def _each_distinct(column: pa.Array, parse: Callable[[str], float]) -> NDArray[n
             values[index] = np.nan if text is None else parse(text.strip())
     found: NDArray[np.float64] = values[encoded.indices.to_numpy()]
     return found
+
+
+def _numbers(column: pa.Array, kind: pa.DataType, parse: Callable[[str], float], limit: float) -> NDArray[np.float64]:
+    values = _cast(column, kind)
+    values = _each_distinct(column, parse) if values is None else values
+    return np.where((values >= 0) & (values <= limit), values, np.nan)
+
+
+def _whole_number(text: str) -> float:
+    """1.0 is one, but 1.000 may be a thousand."""
+    return float(text) if float(text).is_integer() and not text.endswith(".000") else np.nan
 
 
 def _mac(text: str) -> int:

@@ -73,7 +73,7 @@ class Memory:
         if last_units is not None:
             if step > (1 << 32) - _MAX_REORDERING:
                 return
-            if last_units < step < _MAX_GAP and step != units:  # some exporters number a datagram by its last record
+            if max(last_units, units or 0) < step < _MAX_GAP:  # some exporters number a datagram by its last record
                 skip(self._tally, MISSING[version], step - last_units)
         self._put(self._sequences, (version, stream), (sequence, units))
 

@@ -48,7 +48,7 @@ def set_address(flows: Flows, side: str, halves: Numbers, rows: NDArray[np.bool_
 
 
 def _summaries(values: Values, count: int) -> tuple[Flows, Indexes]:
-    flows, rows = new_flows(count), np.arange(count)
+    flows = new_flows(count)
     _addresses(flows, values)
     flows["protocol"] = _first(values, count, "protocol")
     flows["fragment"] = _first(values, count, "fragment_offset") & 0x1FFF > 0
@@ -66,14 +66,14 @@ def _summaries(values: Values, count: int) -> tuple[Flows, Indexes]:
     if not any(name.endswith(("packets", "bytes")) for name in values):
         flows["packets"] = 1  # a firewall's or a NAT's event, which one packet set off
     if back is None:
-        return flows, rows
+        return flows, np.arange(count)
     for part in ("high", "low", "port"):
         back[f"src_{part}"], back[f"dst_{part}"] = back[f"dst_{part}"].copy(), back[f"src_{part}"].copy()
     back["src_mac"] = _first(values, count, "dst_mac") & 0xFFFF_FFFF_FFFF
     # Where only one field has the flags, it is the union of both directions.
     _direction(back, {name: values[name] for name in values.keys() & {"tcp_flags"}} | opposite)
-    answered = np.flatnonzero(back["packets"])
-    return join_flows([flows, back.take(answered)]), np.concatenate([rows, answered])
+    asked, answered = np.flatnonzero((flows["packets"] > 0) | (back["packets"] == 0)), np.flatnonzero(back["packets"])
+    return join_flows([flows.take(asked), back.take(answered)]), np.concatenate([asked, answered])
 
 
 def _addresses(flows: Flows, values: Values) -> None:

@@ -51,6 +51,8 @@ def read(stream: BinaryIO, name: str, tally: Tally) -> Iterator[Chunk]:
         if not understood and (cause := faults[0] if faults else syntax.format.why_empty):
             raise InputError(f"no flow could be read: {cause}")
     except InputError as error:
+        if faults and not understood:
+            tally.faults.pop()  # the error says it
         raise InputError(f"{name}: {error}") from None
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +15,26 @@ from wire.columns import Columns
 
 _SEPARATORS = "\t,;|"
 _ZEEK_HEADER = "#fields"
-_NOT_A_RECORD = re.compile(r'[\s,;|"]*(#|$|Summary|No match)', re.IGNORECASE)
+_LINE = re.compile(rb"[^\r\n]*[\r\n]*")
+_NOT_A_RECORD = r'^[\s,;|"]*(#|$|Summary|flows|No match)'
+_SUMMARY_LINES = 3  # nfdump ends with "Summary", a header and a line of totals
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    separator: str
+    quoted: bool  # Zeek quotes nothing, so a quotation mark in its logs is only a character
+    opening: bytes  # how the next header will start
+
+    @classmethod
+    def parse(cls, line: bytes) -> Self:
+        text = line[: 1 << 16].decode(errors="replace").replace("\0", "").strip("\r\n ")
+        separator = max(_SEPARATORS, key=text.count)
+        names = [name.strip() for name in next(csv.reader([text], delimiter=separator), [])]
+        quoted = separator != "\t" or '"' in text
+        if names[:1] == [_ZEEK_HEADER]:
+            return cls(names[1:], separator, quoted, b"#")
+        return cls(names, separator, quoted, line.rstrip()[:8])
 
 
 class Delimited:
@@ -23,90 +42,69 @@ class Delimited:
 
     def __init__(self, log_format: Format) -> None:
         self.format = log_format
-        self._separator = ""
-        self._names: list[str] = []
-        self._summary_lines = 0  # nfdump ends with "Summary", a header and a line of totals
+        self._header: _Header | None = None
+        self._summary_left = 0
 
     @classmethod
     def detect(cls, line: bytes, formats: Sequence[type[Format]]) -> Self | None:
-        names = _header(line)[1]
+        names = _Header.parse(line).names
         return next((cls(kind()) for kind in formats if kind.matches(names)), None)
 
     def parse(self, block: bytes, unreadable: Unreadable) -> Iterator[Columns]:
-        start = 0
-        for header, after in self._headers(block):
-            yield from self._rows(block, start, header, unreadable)
-            (self._separator, self._names), start = _header(block[header:after]), after
-        yield from self._rows(block, start, len(block), unreadable)
+        start = at = 0
+        while at < len(block) and (found := block.find(self._header.opening if self._header else b"", at)) >= 0:
+            line_start = max(at, block.rfind(b"\n", at, found) + 1, block.rfind(b"\r", at, found) + 1)
+            at = _LINE.match(block, line_start).end()  # type: ignore[union-attr]
+            if self.format.matches((header := _Header.parse(block[line_start:at])).names):
+                yield from self._rows(block[start:line_start], unreadable)
+                self._header, start = header, at
+        yield from self._rows(block[start:], unreadable)
 
-    def _headers(self, block: bytes) -> Iterator[tuple[int, int]]:
-        """Where each header line starts and ends. After the first, only lines that start like it are tried."""
-        at = 0
-        while at < len(block):
-            if self._names:
-                mark = b"#" if self._names[0] == _ZEEK_HEADER else self._names[0].encode() + self._separator.encode()
-                if (found := block.find(mark, at)) < 0:
-                    return
-                at = max(at, block.rfind(b"\n", at, found) + 1)
-            end = _LINE.match(block, at).end()  # type: ignore[union-attr]
-            if self.format.matches(_header(block[at:end])[1]):
-                yield at, end
-            at = end
-
-    def _rows(self, block: bytes, start: int, end: int, unreadable: Unreadable) -> Iterator[Columns]:
-        if not self._names or start == end:
+    def _rows(self, text: bytes, unreadable: Unreadable) -> Iterator[Columns]:
+        if not (header := self._header) or not text:
             return  # what stands above the first header is a title
-        names = self._names[self._names[0] == _ZEEK_HEADER :]
-        places = {
-            field: str(names.index(name)) for field, name in self.format.spellings(names).items() if name in names
-        }
-        odd: list[str] = []
-
-        def set_aside(row: Any) -> str:
-            odd.append(row.text)
-            return "skip"
-
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block)[start:end],
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=end - start + 1, column_names=list(map(str, range(len(names))))
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._separator, quote_char=self._separator != "\t" and '"', invalid_row_handler=set_aside
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(["0", *places.values()], pa.string()),
-                null_values=["", "-"],
-                strings_can_be_null=True,
-                include_columns=list({"0", *places.values()}),
-            ),
-        )
-        self._count(odd, len(names), unreadable)
+        spellings = self.format.spellings(header.names)
+        places = {field: str(header.names.index(name)) for field, name in spellings.items() if name in header.names}
+        table, odd_lines = _read(text, header, {"0", *places.values()})
+        for line in odd_lines:
+            self._summary_left = _SUMMARY_LINES if line.lstrip('"').startswith("Summary") else self._summary_left - 1
+            if self._summary_left <= 0 and not re.match(_NOT_A_RECORD, line):
+                fields = line.count(header.separator) + 1
+                unreadable(1, f"there are {fields} fields, and {len(header.names)} in the header")
         if len(table):
             columns = Columns({field: table[place].combine_chunks() for field, place in places.items()}, len(table))
             _leave_out_comments(columns, table)
             yield columns
 
-    def _count(self, odd: list[str], wanted: int, unreadable: Unreadable) -> None:
-        for line in (line for text in odd for line in text.splitlines()):
-            self._summary_lines = 3 if line.startswith("Summary") else self._summary_lines - 1
-            if self._summary_lines <= 0 and not _NOT_A_RECORD.match(line):
-                unreadable(1, f"there are {line.count(self._separator) + 1} fields, and {wanted} in the header")
 
+def _read(text: bytes, header: _Header, wanted: set[str]) -> tuple[pa.Table, list[str]]:
+    """The wanted columns as text, named by their places, and the lines that have another number of fields."""
+    odd_lines: list[str] = []
 
-_LINE = re.compile(rb"[^\r\n]*[\r\n]*")
+    def set_aside(row: Any) -> str:
+        odd_lines.extend(row.text.splitlines())
+        return "skip"
 
-
-def _header(line: bytes) -> tuple[str, list[str]]:
-    text = line[: 1 << 16].decode(errors="replace").replace("\0", "").strip()
-    separator = max(_SEPARATORS, key=text.count)
-    return separator, [name.strip() for name in next(csv.reader([text], delimiter=separator), [])]
+    if header.separator != "," and b"," in text:
+        text = text.replace(b",", b".")  # decimal commas
+    places = [str(place) for place in range(len(header.names))]
+    reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=places)
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=header.separator, quote_char=header.quoted and '"', invalid_row_handler=set_aside
+    )
+    converting = pyarrow.csv.ConvertOptions(
+        check_utf8=False,
+        include_columns=list(wanted),
+        column_types=dict.fromkeys(wanted, pa.string()),
+        null_values=["", "-"],
+        strings_can_be_null=True,
+    )
+    return pyarrow.csv.read_csv(pa.py_buffer(text), reading, parsing, converting), odd_lines
 
 
 def _leave_out_comments(columns: Columns, table: pa.Table) -> None:
-    """Spreadsheets pad blank lines, comments and totals with separators, until they look like records."""
+    """Spreadsheets pad blank lines and comments with separators, until they look like records."""
     last = table[max(table.column_names, key=int)]
     if last.null_count:
-        blank = pc.and_(last.is_null(), pc.match_substring_regex(table["0"].fill_null(""), r"^\s*(#|$|Summary|flows)"))
+        blank = pc.and_(last.is_null(), pc.match_substring_regex(table["0"].fill_null(""), _NOT_A_RECORD))
         columns.keep(~blank.to_numpy())

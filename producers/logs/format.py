@@ -51,7 +51,7 @@ def protocols(columns: Columns, name: str) -> NDArray[np.uint64]:
         try:
             return protocol_number(text)
         except ValueError:
-            if text[:1].isalpha() or text[1:2].isalpha():
+            if re.fullmatch(r"\d?[A-Za-z][\w/+-]*", text, re.ASCII):
                 return UNKNOWN_PROTOCOL
             raise
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from producers.logs.format import Format, is_icmp, protocols, reversed_flows, set_span, with_packets
 from producers.tally import Tally
 from wire.columns import Columns
 from wire.records import TCP, Flows
+from wire.times import SECOND
 
 # Each field's name in the long layout, and in the short one.
 _NAMES = {
@@ -26,10 +28,11 @@ _NAMES = {
 }
 _FLAG_LETTERS = "FSRPAUEC"  # from the lowest bit
 _ROWS_THAT_SHOW_SAMPLING = 16
+_DAY_NUMBERS = 100_000 * SECOND  # what a count of days comes to, taken for seconds
 
 
 class Nfdump(Format):
-    signatures = (("ts", "sa", "da", "ipkt"), ("firstSeen", "srcAddr", "dstAddr", "packets"))
+    signatures = (("ts", "sa", "da", "ipkt"), ("ts", "te", "td"), ("firstSeen", "srcAddr", "dstAddr", "packets"))
     texts = (*_NAMES, *_NAMES.values())
     numbers = ()
 
@@ -40,10 +43,12 @@ class Nfdump(Format):
         name = _NAMES if "srcAddr" in columns else {field: field for field in _NAMES}
         out = columns.conversations(name["sa"], name["da"], name["sp"], None)
         set_span(out, columns.times(name["ts"]), columns.numbers(name["td"], 0))
+        if (early := out["start"] < _DAY_NUMBERS).any():
+            columns.spoil(early & ~_has(columns, name["ts"], ":"), name["ts"], "a time, not a spreadsheet's day number")
         out["protocol"] = protocols(columns, name["pr"])
         out["dst_port"] = columns.numbers(name["dp"], 0, 0xFFFF)
         if (icmp := is_icmp(out)).any():
-            dotted = icmp & pc.match_substring(columns[name["dp"]].cast("string").fill_null(""), ".").to_numpy(False)
+            dotted = icmp & _has(columns, name["dp"], ".")
             out["dst_port"][dotted] = [_icmp_port(text) for text in columns[name["dp"]].filter(dotted).to_pylist()]
         out["tcp_flags"] = np.where(out["protocol"] == TCP, columns.lookup(name["flg"], _flags, "TCP flags", 0), 0)
         back = reversed_flows(out)
@@ -60,6 +65,10 @@ class Nfdump(Format):
         if self._divisor != 1:
             self._divisor = int(np.gcd.reduce(np.gcd(flows["packets"], flows["bytes"]), initial=self._divisor))
         return self._divisor if self._rows >= _ROWS_THAT_SHOW_SAMPLING and self._divisor < 1 << 32 else 1
+
+
+def _has(columns: Columns, name: str, text: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring(columns[name].cast("string").fill_null(""), text))
 
 
 def _flags(text: str) -> int:

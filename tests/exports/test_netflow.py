@@ -109,11 +109,13 @@ def test_a_biflow_is_a_record_for_each_direction_that_had_packets(reverse):
     forward = BASIC[5:] if len(reverse[0]) == 3 else [(298, 4), (231, 4)]
     fields = [*BASIC[:5], *forward, *reverse, (6, 2), (6, 2, 29305)]
     records = [[*basic(protocol=6), 2, 900, 0x02, 0x12], [*basic(dst="10.0.0.3", protocol=6), 0, 0, 0x02, 0]]
+    records.append([*basic(0, 0, dst="10.0.0.4", protocol=6), 1, 40, 0, 0x04])
     flows = decoded(ipfix(template(fields), data(fields, records)))
     assert [(flow["src"], flow["dst_port"], flow["packets"], flow["bytes"], flow["tcp_flags"]) for flow in flows] == [
         ("10.0.0.1", 53, 3, 180, 0x02),
         ("10.0.0.1", 53, 3, 180, 0x02),
         ("10.0.0.2", 1234, 2, 900, 0x12),
+        ("10.0.0.4", 1234, 1, 40, 0x04),
     ]
 
 

@@ -22,9 +22,19 @@ def test_a_sampled_header_stands_for_as_many_packets_as_its_rate(expanded, agent
     (flow,) = decoded(sflow(COUNTERS, sample, agent=agent))
     assert flow == {
         **dict.fromkeys(("start", "end"), "2023-11-14T22:13:20.000000Z"),
-        "src": "203.0.113.9", "dst": "10.0.0.2", "src_port": 4000, "dst_port": 80, "protocol": 6, "tcp_flags": 2,
-        "packets": 512, "bytes": 64 * 512, "sampling": 512, "src_mac": "02:00:00:00:00:01",
-        "fragment": 0, "flows": 1, "peers": 1,
+        "src": "203.0.113.9",
+        "dst": "10.0.0.2",
+        "src_port": 4000,
+        "dst_port": 80,
+        "protocol": 6,
+        "tcp_flags": 2,
+        "packets": 512,
+        "bytes": 64 * 512,
+        "sampling": 512,
+        "src_mac": "02:00:00:00:00:01",
+        "fragment": 0,
+        "flows": 1,
+        "peers": 1,
     }
 
 

@@ -55,7 +55,7 @@ def test_read_sizes_and_joined_logs_change_nothing(write, record, flows, size):
 @each_format
 def test_a_line_is_read_before_the_next_one_comes(write, record, flows):
     reader, writer = os.pipe()
-    with open(reader, "rb") as stream, open(writer, "wb", buffering=0) as pipe:
+    with os.fdopen(reader, "rb") as stream, os.fdopen(writer, "wb", buffering=0) as pipe:
         pipe.write(write(record))
         assert as_objects([next(logs.read(stream, "-", Tally()))]) == flows
 
@@ -83,6 +83,8 @@ def test_an_endless_line_is_dropped():
         (json_log(SURICATA | {"event_type": "alert"}), "no flow events"),
         (zeek_log({name: ZEEK[name] for name in list(ZEEK)[:7]}), "floodmark reads conn.log"),
         (csv_log(NFDUMP | {"ts": "01/02/2024 10:00"}), "ts must be a time such as .* not '01/02/2024 10:00'"),
+        (csv_log(NFDUMP | {"ts": "45244.926"}), "not a spreadsheet's day number"),
+        (csv_log(NFDUMP | {"ipkt": "1.000"}), "ipkt must be a count in plain digits, not '1.000'"),
     ],
 )
 def test_a_log_that_gives_nothing_says_why(log, cause):
@@ -158,6 +160,7 @@ def test_nfdump_icmp(port):
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_a_log_that_went_through_a_spreadsheet(separator):
     header, row = csv_log(NFDUMP, separator=separator).decode().splitlines()
+    row = row if separator == "," else row.replace("1.500", "1,500")
     blank, tally = separator * (len(NFDUMP) - 1), Tally()
     lines = [f"Router 1{blank}", blank, header.upper(), row, blank, row, f"Summary{blank}"]
     assert read("\n".join(lines).encode(), tally) == [OUT, OUT]

@@ -1,0 +1,151 @@
+"""`floodmark collect`, fed over loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from urllib.request import urlopen
+
+import pytest
+
+from producers.exports import losses
+from producers.exports.collector import Collector
+from producers.exports.listener import Listener
+from producers.exports.roster import Roster
+from producers.exports.saved import Saved
+from producers.tally import Tally
+from tests.exports.building import BASIC, NOW, as_objects, basic, data, ipfix, options_template, template, v5
+from tests.kafka_fixtures import launcher, read_topic, wait_until
+from tests.support import DATA, SHARED, floodmark, json_lines, needs_data, program
+from wire import topics
+from wire.codec import decode_batch
+from wire.times import SECOND
+
+TEMPLATE, RECORD = template(BASIC), data(BASIC, [basic()])
+
+
+def send(port, *datagrams, sender="127.0.0.1"):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as exporter:
+        exporter.bind((sender, 0))
+        for datagram in datagrams:
+            exporter.sendto(datagram, ("127.0.0.1", port))
+
+
+def collected(folder, sent, roster=None, seconds=0.0):
+    """The batches and the tally of one run of a collector. `sent` maps each sender to its datagrams."""
+    tally = Tally()
+    with Listener("127.0.0.1:0", tally) as listener:
+        for sender, datagrams in sent.items():
+            send(listener.port, *datagrams, sender=sender)
+        end, collector = time.monotonic() + seconds, Collector(roster or Roster([], "home"), Saved(folder), tally)
+        return list(collector.batches(listener, lambda: time.monotonic() < end)), tally
+
+
+def flows_of(batches):
+    return as_objects(batch.chunk for batch in batches)
+
+
+def logged(process, message):
+    process.wait_for(f'"message":"{message}"')
+    return json.loads(next(line for line in process.output.splitlines() if f'"message":"{message}"' in line))
+
+
+def port_of(process):
+    return int(logged(process, "listening")["address"].rpartition(":")[2])
+
+
+def test_exporters_map_to_sites_and_unknown_ones_are_refused(tmp_path):
+    roster = Roster(["127.0.1.0/24", "127.0.1.2=shop"], "home", ["10", "127.0.1.2=50"])
+    senders = ("127.0.1.1", "127.0.1.2", "127.0.2.1")
+    batches, tally = collected(tmp_path, dict.fromkeys(senders, (ipfix(TEMPLATE, RECORD),)), roster)
+    for source, site, rate in (("127.0.1.1", "home", 10), ("127.0.1.2", "shop", 50)):
+        own = [batch for batch in batches if batch.origin.source == source]
+        assert {(batch.origin.site, batch.origin.live) for batch in own} == {(site, True)}
+        assert [flow["packets"] for flow in flows_of(own)] == [3 * rate]
+        assert [batch.sequence for batch in own] == list(range(len(own))) and own[-1].end
+    assert len(flows_of(batches)) == 2 and tally.skipped == {losses.UNKNOWN_EXPORTER: 1}
+
+
+def test_templates_and_sampling_rates_survive_a_restart(tmp_path):
+    options = [(149, 4), (34, 4)]
+    collected(tmp_path, {"127.0.0.1": [ipfix(TEMPLATE, options_template(options), data(options, [[0, 100]], 300))]})
+    batches, tally = collected(tmp_path, {"127.0.0.1": [ipfix(RECORD)], "127.0.0.2": [ipfix(RECORD)]})
+    assert [flow["packets"] for flow in flows_of(batches)] == [300]
+    assert tally.skipped == {losses.NO_TEMPLATE: 1}
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"version": 2}', '{"version": 1, "templates": [[[1], [], false]]}'])
+def test_damaged_saved_templates_do_not_stop_it(tmp_path, caplog, content):
+    (tmp_path / "127.0.0.1.json").write_text(content)
+    assert len(flows_of(collected(tmp_path, {"127.0.0.1": [ipfix(TEMPLATE, RECORD)]})[0])) == 1
+    assert "cannot read the saved templates" in caplog.text
+
+
+def test_heartbeats_carry_the_exporters_clock_on(tmp_path):
+    batches, _ = collected(tmp_path, {"127.0.0.1": [ipfix(TEMPLATE, RECORD)]}, seconds=3)
+    first, heartbeat = (batch.chunk for batch in batches[:2])
+    assert first.watermark == NOW * SECOND
+    assert not len(heartbeat.records) and heartbeat.watermark >= (NOW + 1) * SECOND
+
+
+def test_every_datagram_of_a_burst_is_read_or_counted(tmp_path):
+    burst = [v5([("10.0.0.1", "10.0.0.2", 1, 60, 0, 0, 17, 0)] * 30)] * 10_000
+    _, tally = collected(tmp_path, {"127.0.0.1": burst})
+    assert tally.read["datagrams"] + tally.skipped[losses.OVERRUN] == len(burst)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--listen", "2055x"], "not an address such as"),
+        (["--listen", "127.0.0.1:0", "--exporter", "router"], "not an exporter's address"),
+        (["--listen", "127.0.0.1:0", "--sampling", "0"], "not a sampling rate"),
+    ],
+)
+def test_wrong_options(words, cause):
+    assert cause in floodmark("collect", *words, status=2).stderr
+
+
+def test_a_port_in_use():
+    with Listener("127.0.0.1:0", Tally()) as taken:
+        assert "cannot listen" in floodmark("collect", "--listen", taken.address, status=3).stderr
+
+
+def test_to_kafka_with_metrics(brokers, start):
+    words = ("--listen", "127.0.0.1:0", "--brokers", brokers, "--site", "shop", "--metrics", "127.0.0.1:0")
+    collector = start("collect", *words)
+    send(port_of(collector), ipfix(TEMPLATE, RECORD))
+    page = f"http://127.0.0.1:{logged(collector, 'serving metrics and health')['port']}/metrics"
+    wait_until(lambda: b'floodmark_input_read_total{unit="flows"} 1.0' in urlopen(page).read(), "the metric")
+    collector.stop()
+    batches = [decode_batch(message.value) for message in read_topic(brokers, topics.RECORDS)]
+    assert [flow["packets"] for flow in flows_of(batches)] == [3]
+    assert batches[-1].end and batches[-1].origin.site == "shop"
+
+
+def floods(output):
+    incidents = sorted(json_lines(output), key=lambda incident: incident["started"])
+    return [(incident["host"], incident["direction"], incident["vector"]) for incident in incidents]
+
+
+@pytest.fixture(scope="module")
+def loud(tmp_path_factory):
+    """The capture of a day with six floods, and what `scan` finds in it."""
+    folder = tmp_path_factory.mktemp("loud")
+    grader = [sys.executable, "-B", SHARED / "tools/grade_traffic.py", "loud", "--data", DATA]
+    subprocess.run([*grader, "--keep", folder, "--command", "true"], capture_output=True)  # only to compose it
+    return folder, floods(floodmark("scan", folder / "loud.pcap", "--json").stdout)
+
+
+@needs_data
+@pytest.mark.parametrize("version", ["5", "9", "10"])
+def test_softflowd_leads_to_the_same_floods_as_the_capture(loud, version, tmp_path):
+    folder, expected = loud
+    softflowd = [program("softflowd"), "-d", "-a", "-c", "none", "-r", folder / "loud.pcap", "-v", version]
+    with launcher(tmp_path) as start:
+        collector = start("collect", "--listen", "127.0.0.1:0", "--store", tmp_path / "store.db")
+        subprocess.run([*softflowd, "-n", f"127.0.0.1:{port_of(collector)}"], check=True, capture_output=True)
+        collector.stop()
+    assert len(expected) == 6
+    assert floods(floodmark("incidents", "--store", tmp_path / "store.db", "--json").stdout) == expected
