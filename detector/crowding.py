@@ -16,7 +16,7 @@ from wire.records import Matrix
 
 WINDOW = 2048  # recent rows; fewer if training had too few
 GRIDS, SLOTS = 12, 1 << 14  # cells are hashed into slots
-_WIDTHS = np.geomspace(4, 0.03, GRIDS)  # of cells, in standard deviations of the training rows
+_WIDTHS = np.geomspace(3.5, 0.015, GRIDS)  # of cells, in standard deviations of the training rows
 _PROJECTIONS, _AXES = 32, 4  # in all, and of each grid
 _FOLDS = 4
 _QUANTILE = 0.998

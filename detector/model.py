@@ -1,9 +1,10 @@
 """A trained model: columns, scaler, weights and threshold. Only fitting one imports torch or scikit-learn."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import orjson
@@ -23,6 +24,7 @@ MIN_ROWS = 20
 MAX_FILE_BYTES = 64 << 20
 QUANTILE = 0.995  # of held-out rows' scores, for the threshold
 STREAM_QUANTILE = 0.999  # likewise, where crowding shares the work
+_STREAM_MARGIN = 1.5  # later traffic holds kinds of row that even held-out rows lack
 _LEAST_THRESHOLD = np.float32(1e-6)  # above rounding, for training rows that were all alike
 _HELD_OUT_SHARE = 0.2
 
@@ -104,7 +106,12 @@ def fit_model(
 ) -> Model:
     """The same arguments give the same model. `ordered` rows are a stream's, and teach it their crowding too."""
     check_kind(kind)
-    check_size(len(rows), len(columns))
+    if recipe not in get_args(Recipe):
+        raise InputError(f"unknown recipe {recipe!r}: choose from {', '.join(get_args(Recipe))}")
+    if len(rows) < MIN_ROWS:
+        raise InputError(f"a model needs at least {MIN_ROWS} rows to learn from, and there are {len(rows)}")
+    if not 0 < len(columns) <= MAX_COLUMNS:
+        raise InputError(f"a model has 1 to {MAX_COLUMNS} columns, not {len(columns)}")
     order = np.random.default_rng(seed).permutation(len(rows))
     held_out, training = np.split(order, [int(len(rows) * _HELD_OUT_SHARE)])
     scaler = Scaler.fit(rows := np.asarray(rows, np.float32), logarithmic=recipe == "default")
@@ -113,16 +120,10 @@ def fit_model(
     weights = {name: np.array(array, np.float32, order="C") for name, array in fit.weights.items()}
     model = Model(kind, tuple(columns), 0.0, scaler, weights, losses=fit.losses)
     scores = model.score(rows)
-    threshold = np.quantile(scores[held_out], STREAM_QUANTILE if ordered else QUANTILE, method="higher")
+    quantile, margin = (STREAM_QUANTILE, _STREAM_MARGIN) if ordered else (QUANTILE, 1)
+    threshold = margin * np.quantile(scores[held_out], quantile, method="higher")
     crowding = Crowding.fit(scaled, scores, seed) if ordered else None
     return replace(model, threshold=float(max(threshold, _LEAST_THRESHOLD)), crowding=crowding)
-
-
-def check_size(rows: int, columns: int) -> None:
-    if rows < MIN_ROWS:
-        raise InputError(f"a model needs at least {MIN_ROWS} rows to learn from, and there are {rows}")
-    if not 0 < columns <= MAX_COLUMNS:
-        raise InputError(f"a model has 1 to {MAX_COLUMNS} columns, not {columns}")
 
 
 def check_kind(kind: str) -> str:
@@ -143,3 +144,15 @@ def load_model(name: str | Path) -> "str | Model":
         raise InputError(f"{name}: not one of {', '.join(ALGORITHMS)}, nor a model file ({error.strerror})") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def save_model(model: Model, path: Path) -> None:
+    """An older file stays whole until the new one is."""
+    partial = path.parent / f".{path.name}.partial"
+    try:
+        partial.write_bytes(model.to_bytes())
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise InputError(f"{path}: cannot write the model: {error.strerror}") from None

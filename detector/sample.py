@@ -31,6 +31,14 @@ class Sample:
 class RunSample(Sample):
     """The same, of whole runs of consecutive rows and in their order, so that bursts are still bursts."""
 
+    @property
+    def rows(self) -> Matrix:
+        return np.concatenate(self._runs)
+
+    @rows.setter
+    def rows(self, rows: Matrix) -> None:
+        self._runs = np.split(rows, range(RUN, len(rows), RUN))
+
     def add(self, rows: Matrix, random: np.random.Generator) -> None:
         while len(rows):
             number, offset = divmod(self.seen, RUN)
@@ -38,8 +46,9 @@ class RunSample(Sample):
             self.seen += len(part)
             lot = np.random.default_rng(number)  # the same for every part of one run
             if lot.random() < max(self.capacity / RUN / (number + 1), LEAST_SHARE):
-                kept = [self.rows]
-                if len(self.rows) + len(part) > self.capacity:
-                    evicted = RUN * int(lot.integers(len(self.rows) // RUN))
-                    kept = [self.rows[:evicted], self.rows[evicted + RUN :]]
-                self.rows = np.concatenate([*kept, part])
+                room = RUN - len(self._runs[-1])
+                self._runs[-1] = np.concatenate([self._runs[-1], part[:room]])
+                if len(part) > room:
+                    self._runs.append(part[room:].copy())
+                if len(self._runs) > self.capacity // RUN:
+                    del self._runs[lot.integers(len(self._runs) - 1)]

@@ -1,5 +1,6 @@
 """Which feature rows are suspicious: those that the model finds unusual, and those that come in a crowd."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,8 @@ from detector.model import Model
 from wire.records import Matrix
 
 _RECENT, _ALARMING = 64, 8  # a flood is under way while this many of the recent rows are suspicious
-# During a flood, rows whose cells hold about twice their peak are likelier to belong to it than not.
-_LIKELY = 0.6
+# During a flood, rows whose cells hold twice their peak are likelier to belong to it than not.
+_LIKELY = math.log(2)
 
 
 @dataclass(frozen=True)

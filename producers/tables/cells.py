@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wire.errors import InputError
+from wire.records import Matrix
 
 SAMPLE_ROWS = 200  # from the top of a table; they decide which columns are numeric
 MISSING = ["", "-", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
@@ -36,7 +38,7 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 def to_numbers(column: pa.Array, name: str, decimal: str = ".") -> tuple[pa.Array, pa.Array]:
     """The column as float32, and the words that stood in place of numbers. An ambiguous number is refused."""
-    if not is_text(column.type):
+    if not _is_text(column.type):
         return column.cast(pa.float32(), safe=False), pa.array([], pa.string())
     written = pc.utf8_trim_whitespace(column.cast(pa.string()))
     text = pc.utf8_lower(written)
@@ -55,6 +57,23 @@ def to_numbers(column: pa.Array, name: str, decimal: str = ".") -> tuple[pa.Arra
     return pc.if_else(good, text, None).cast(pa.float32()), words
 
 
-def is_text(kind: pa.DataType) -> bool:
+def to_matrix(columns: list[pa.Array]) -> Matrix:
+    """From float32 columns. Nulls become NaN."""
+    batch = pa.record_batch(columns, [str(place) for place in range(len(columns))])
+    return np.ascontiguousarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+
+
+def holds_numbers(column: pa.Array) -> bool:
+    """Text can too: pandas saves a column as text once it holds one "Infinity"."""
+    if _is_text(column.type):
+        return mostly_numbers(column[:SAMPLE_ROWS].to_pylist())
+    kinds = pa.types
+    return any(
+        test(column.type)
+        for test in (kinds.is_integer, kinds.is_floating, kinds.is_decimal, kinds.is_boolean, kinds.is_null)
+    )
+
+
+def _is_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return bool(kind in (pa.string(), pa.large_string(), pa.string_view()))

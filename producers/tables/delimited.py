@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ import pyarrow.csv
 
 from producers.logs.lines import blocks
 from producers.tables.cells import MISSING, SAMPLE_ROWS, decimal_mark, is_number, mostly_numbers
+from producers.tally import Tally
 from wire.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -37,9 +39,8 @@ class _Grid:
 
 
 class DelimitedFile:
-    def __init__(self, stream: BinaryIO, lost: Lost) -> None:
-        self._lost = lost
-        self.repeated_headers = 0
+    def __init__(self, stream: BinaryIO, tally: Tally, lost: Lost) -> None:
+        self._tally, self._lost = tally, lost
         rest, top = blocks(stream, lost), b""
         for block in rest:  # a pipe may bring one line at a time
             top += block
@@ -64,10 +65,17 @@ class DelimitedFile:
                 table = self._parse(block, dict.fromkeys(numbers, pa.float32()) | dict.fromkeys(others, pa.string()))
             except pa.ArrowInvalid:
                 table = self._parse(block, dict.fromkeys([*numbers, *others], pa.string()))
-                header = pc.equal(pc.utf8_trim_whitespace(table[0]), self.names[numbers[0]].strip()).fill_null(False)
-                self.repeated_headers += pc.sum(header, min_count=0).as_py()
-                table = table.filter(pc.invert(header))
+                first_cells = pc.utf8_trim_whitespace(table[0]).fill_null("")
+                table = self._without(table, pc.equal(first_cells, self.names[numbers[0]].strip()), "repeated headers")
+            if table[0].null_count:  # spreadsheets save an empty row as a line of separators
+                blank = reduce(pc.and_, map(pc.is_null, table.columns))
+                table = self._without(table, blank, "empty rows")
             yield from table.to_batches()
+
+    def _without(self, table: pa.Table, rows: pa.ChunkedArray, cause: str) -> pa.Table:
+        if count := pc.sum(rows).as_py():
+            self._tally.skipped[cause] += count
+        return table.filter(pc.invert(rows)) if count else table
 
     def _parse(self, block: bytes, types: dict[int, pa.DataType]) -> pa.Table:
         ragged = []

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from producers.tables import parquet
-from producers.tables.cells import to_numbers
+from producers.tables.cells import to_matrix, to_numbers
 from producers.tables.context import read_context
 from producers.tables.delimited import DelimitedFile
 from producers.tables.layout import Layout
@@ -28,7 +28,7 @@ class Table:
         self._reported: set[str] = set()
         with self._named_errors():
             is_parquet = parquet.recognise(cast(BufferedReader, stream).peek(4))
-            self._file = parquet.ParquetFile(stream) if is_parquet else DelimitedFile(stream, self._lost)
+            self._file = parquet.ParquetFile(stream, tally) if is_parquet else DelimitedFile(stream, tally, self._lost)
             self.layout = layout = Layout(self._file.names, self._file.numeric, label)
         self._others = layout.context.copy() if layout.context.keys() & {"time", "dst"} else {}
         if labelled and layout.label is not None:
@@ -43,12 +43,9 @@ class Table:
             for part in self._file.parts(features, list(self._others.values())):
                 values = self._values(part)
                 others = dict(zip(self._others, part.columns[len(features) :], strict=True))
-                values, others = self._without_empty_rows(values, others)
                 if len(values):
                     labels = others.pop("label", None)
                     yield self._rows(values, others), labels
-            if self._file.repeated_headers:
-                self._tally.skipped["repeated headers"] += self._file.repeated_headers
             if self._tally.read["rows"] == before:
                 raise InputError("the table has no rows of numbers")
 
@@ -64,16 +61,7 @@ class Table:
                         "words",
                         f"words such as {words[0].as_py()[:40]!r} in {name!r} were read as missing",
                     )
-        tensor = pa.record_batch(columns, self.layout.columns).to_tensor(null_to_nan=True, row_major=False)
-        return np.ascontiguousarray(tensor.to_numpy())
-
-    def _without_empty_rows(self, values: Matrix, others: dict[str, pa.Array]) -> tuple[Matrix, dict[str, pa.Array]]:
-        empty = np.isnan(values[:, 0])
-        empty[empty] = np.isnan(values[empty]).all(1)
-        if not empty.any():
-            return values, others
-        self._tally.skipped["empty rows"] += int(empty.sum())
-        return values[~empty], {role: cells.filter(pa.array(~empty)) for role, cells in others.items()}
+        return to_matrix(columns)
 
     def _rows(self, values: Matrix, context: dict[str, pa.Array]) -> Rows:
         self._tally.read["rows"] += len(values)
