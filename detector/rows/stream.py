@@ -155,8 +155,8 @@ class RowStream:
             )
 
     def _end_baseline(self, learner: Learner) -> Steps:
-        if not learner.model and not self.name.live and len(learner.sample.rows) < LEAST_ROWS:
-            raise InputError(f"a baseline needs at least {LEAST_ROWS} rows, and this has {len(learner.sample.rows)}")
+        if not learner.model and not self.name.live and self._clock < LEAST_ROWS:
+            raise InputError(f"a baseline needs at least {LEAST_ROWS} rows, and this has {self._clock}")
         self._vouched = False
         if not learner.model:
             yield from self._train(learner, "baseline")
