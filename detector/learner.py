@@ -132,7 +132,7 @@ class Learner:
         if rows and all(len(row) == len(self.columns) for row in rows):
             self.sample.favour_new_rows()
             # Repeated, so that they are too many for the threshold to leave out.
-            self.sample.add(np.resize(np.float32(rows), (self._plan.sample // 16, len(self.columns))), self._random())
+            self.sample.add(np.array(rows, np.float32)[np.arange(self._plan.sample // 16) % len(rows)], self._random())
             if self.model:
                 self._at.due, self._at.cause = self._at.clock, "benign"
 

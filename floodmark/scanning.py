@@ -45,6 +45,7 @@ class Findings:
     def __init__(self) -> None:
         self._incidents: dict[str, Incident] = {}
         self._scored = self._suspicious = 0
+        self._counters: dict[str, int] = {}
 
     @property
     def incidents(self) -> list[Incident]:
@@ -52,15 +53,30 @@ class Findings:
 
     def add(self, output: Output) -> None:
         self._incidents.update((incident.id, incident) for incident in output.incidents)
+        for status in output.statuses:
+            self._counters |= status.counters
         for verdicts in output.verdicts:
             self._scored += int(np.count_nonzero(verdicts.rows["model_version"]))
             self._suspicious += int(np.count_nonzero(verdicts.rows["suspicious"]))
 
     def summary(self) -> str:
-        found = f"Found {counted(len(self._incidents), 'incident')}."
+        lines = [f"Found {counted(len(self._incidents), 'incident')}."]
         if self._scored:
-            return f"{found} The model scored {self._scored:,} rows, {self._suspicious:,} of them suspicious."
-        return f"{found} There was too little to learn from, so only unmistakable floods count; see --baseline."
+            lines[0] += f" The model scored {self._scored:,} rows, {self._suspicious:,} of them suspicious."
+        elif self._counters.get("flows"):
+            lines.append("There was too little to learn from, so only unmistakable floods count; see --baseline.")
+        if learned := self._counters.get("rows taken as normal"):
+            lines.append(f"With no --baseline, the first {learned:,} rows were taken as normal, whatever they were.")
+        if untracked := self._counters.get("flows of untracked hosts"):
+            lines.append(f"Not judged: {counted(untracked, 'flow')} of addresses seen once or past the host limit.")
+        return "\n".join(lines)
+
+    def check_judged(self) -> None:
+        """A scan that judged nothing must not pass for a clean one."""
+        if not (self._scored or self._counters.get("flows")):
+            unscored = self._counters.get("rows not scored")
+            cause = f"{counted(unscored, 'row')} cannot train a model; give --baseline or --model" if unscored else None
+            raise InputError(f"nothing was judged: {cause or 'the input holds no IP traffic and no rows'}")
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:

@@ -64,7 +64,7 @@ def format_addresses(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pa.Ar
 
 
 def format_mac(mac: int) -> str:
-    return int(mac).to_bytes(6).hex(":")
+    return int(mac).to_bytes(8)[2:].hex(":")
 
 
 def _halves(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> tuple[int, int]:

@@ -69,8 +69,8 @@ class Episode:
             detected=format_time(self.detected + 999),  # rounded up, so that it covers all the data used
             ended=None if still_open else format_time(self.ended + 999),
             open=still_open,
-            packets=round(evidence["packets"]),
-            bytes=round(evidence["bytes"]),
+            packets=_whole(evidence["packets"]),
+            bytes=_whole(evidence["bytes"]),
             peak_packet_rate=round(self.peak_packet_rate, 1),
             peak_bit_rate=round(self.peak_bit_rate, 1),
             protocol=protocol,
@@ -88,10 +88,10 @@ class Episode:
 
     def _addresses(self, aspect: int) -> list[Share]:
         heaviest = self.evidence.heaviest(aspect)[:TOP]
-        return [Share(format_address(high, low), math.ceil(packets)) for high, low, packets in heaviest]
+        return [Share(format_address(high, low), _whole(packets)) for high, low, packets in heaviest]
 
     def _ports(self, aspect: int) -> list[Share]:
-        return [Share(str(port), math.ceil(packets)) for _, port, packets in self.evidence.heaviest(aspect)[:TOP]]
+        return [Share(str(port), _whole(packets)) for _, port, packets in self.evidence.heaviest(aspect)[:TOP]]
 
     def _reason(self, shape: str, text: str) -> Reason:
         seen, usual = self.peaks[shape], self.usual[shape]
@@ -99,3 +99,8 @@ class Episode:
             return Reason(shape, round(seen, 1), None, f"{text} {seen:,.0f}/s; too many for a host still being learned")
         against = f"usual at most {math.ceil(usual):,}/s" if usual else "usually none"
         return Reason(shape, round(seen, 1), round(usual, 1), f"{text} {seen:,.0f}/s; {against}")
+
+
+def _whole(count: float) -> int:
+    """A broken exporter's counters must still fit a database's integer."""
+    return min(max(round(count), 1), 1 << 62) if count else 0

@@ -62,6 +62,7 @@ def scan(
                     page.write([*output.incidents, *output.statuses], output.verdicts)
     display.print_incidents(findings.incidents, json)
     display.print_tally(tally)
+    findings.check_judged()
     display.say(findings.summary())
     if expect and (differences := compare(expected, findings.incidents, tolerance)):
         display.say("\n".join(differences))

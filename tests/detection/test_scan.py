@@ -1,0 +1,104 @@
+"""`floodmark scan`, on real traffic and on bad input."""
+
+import shlex
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.packets import craft
+from tests.support import DATA, FLOODMARK, SHARED, floodmark, json_lines, needs_data
+
+SYN_FLOOD = DATA / "traffic/attack/stopddos/pkt.TCP.synflood.spoofed.pcap"
+
+
+@needs_data
+def test_a_real_syn_flood_is_found_and_only_the_named_file_is_written(tmp_path):
+    (incident,) = json_lines(floodmark("scan", SYN_FLOOD, "--json", "--verdicts", "v.parquet", cwd=tmp_path).stdout)
+    assert (incident["host"], incident["direction"], incident["vector"]) == ("10.10.10.10", "inbound", "syn_flood")
+    assert [path.name for path in tmp_path.iterdir()] == ["v.parquet"]
+    assert {"score", "threshold", "suspicious"} <= set(pq.read_schema(tmp_path / "v.parquet").names)
+    assert incident["id"] in floodmark("scan", SYN_FLOOD).stdout
+
+
+@needs_data
+def test_a_real_quiet_device_gives_nothing():
+    run = floodmark("scan", DATA / "traffic/benign/unsw/amazon-echo_2016-10-12.pcap")
+    assert run.stdout == ""
+    assert "Found 0 incidents. The model scored" in run.stderr
+
+
+@needs_data
+def test_what_is_readable_before_a_cut_is_scanned(tmp_path):
+    (tmp_path / "cut.pcap").write_bytes(SYN_FLOOD.read_bytes()[:200_001])
+    run = floodmark("scan", tmp_path / "cut.pcap", "--json")
+    assert [incident["vector"] for incident in json_lines(run.stdout)] == ["syn_flood"]
+    assert "cut.pcap: cut off" in run.stderr
+
+
+@needs_data
+def test_real_floods_laid_over_real_devices_are_all_found_with_no_false_incident():
+    grader = [sys.executable, SHARED / "tools/grade_traffic.py", "--command", shlex.join(FLOODMARK)]
+    run = subprocess.run(grader, capture_output=True, text=True, timeout=1200)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (bytes(range(256)) * 9, "input.pcap"),
+        (craft.pcap([]), "no packets"),
+        (craft.pcap([(craft.T0, craft.ethernet(bytes(28), 0x0806))]), "IP"),
+    ],
+    ids=["missing", "empty", "unknown", "no packets", "only ARP"],
+)
+def test_a_scan_that_understood_nothing_fails_and_names_the_file(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "input.pcap").write_bytes(content)
+    run = floodmark("scan", tmp_path / "input.pcap", status=2)
+    assert "input.pcap" in run.stderr
+    assert cause in run.stderr
+    assert "Found" not in run.stderr
+
+
+@pytest.fixture
+def capture(tmp_path):
+    packets = [(craft.T0 + 500 * n, craft.frame(1024 + n, src="198.51.100.1")) for n in range(2000)]
+    (tmp_path / "flood.pcap").write_bytes(craft.pcap(packets))
+    return tmp_path / "flood.pcap"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--local", "10.0.0/8"], "not an address or a prefix"),
+        (["--model", "forest"], "not one of autoencoder"),
+        (["--site", ""], "printable characters"),
+        (["--verdicts", "flood.pcap"], "already reads or writes"),
+        (["--verdicts", "no/such/folder.csv"], "folder.csv"),
+    ],
+)
+def test_a_mistaken_option_is_named(capture, words, cause):
+    assert cause in floodmark("scan", capture, *words, status=2, cwd=capture.parent).stderr
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(capture, tmp_path, monkeypatch):
+    def site(*words):
+        return json_lines(floodmark("--config", tmp_path / "s.toml", "scan", capture, *words).stdout)[0]["site"]
+
+    (tmp_path / "s.toml").write_text('site = "everywhere"\nlocal = "10.0.0.0/8"\n[scan]\nsite = "file"\njson = true')
+    assert site() == "file"
+    monkeypatch.setenv("FLOODMARK_SITE", "environment")
+    assert (site(), site("--site", "flag")) == ("environment", "flag")
+    (tmp_path / "s.toml").write_text('sight = "typo"')
+    assert "unknown setting sight" in floodmark("--config", tmp_path / "s.toml", "scan", capture, status=2).stderr
+
+
+def test_help_loads_no_heavy_library():
+    run = subprocess.run([sys.executable, "-X", "importtime", "-m", "floodmark", "--help"], capture_output=True)
+    loaded = {line.split()[-1] for line in run.stderr.decode().splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pyarrow", "pydantic", "rich", "kafka", "sqlalchemy"}
