@@ -80,7 +80,7 @@ class Model:
 def _assemble(header: dict[str, Any], tensors: Weights) -> Model:
     if header["version"] != FORMAT_VERSION:
         raise InputError(f"model format {header['version']!r}; this floodmark reads format {FORMAT_VERSION}")
-    columns, peaks = tuple(map(str, header["columns"])), tensors.pop("peaks", None)
+    columns, peaks = tuple(map(str, header["columns"])), tensors.pop("peaks", np.zeros(0))
     if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in tensors.values()):
         raise ValueError("its weights are not all finite float32")
     low, gain, median = tensors["scaler"].reshape(3, len(columns))
@@ -88,7 +88,7 @@ def _assemble(header: dict[str, Any], tensors: Weights) -> Model:
     weights = {name.removeprefix("weights."): array for name, array in tensors.items() if name.startswith("weights.")}
     model = Model(header["kind"], columns, float(header["threshold"]), scaler, weights)
     model.score(np.zeros((1, len(columns)), np.float32))  # fails unless every shape agrees
-    if peaks is None:
+    if "window" not in header:
         return model
     crowding = Crowding(Grids(tensors["projection"], tensors["offsets"]), peaks, header["window"], header["limit"])
     crowding.check(len(columns))

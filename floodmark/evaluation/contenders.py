@@ -21,6 +21,7 @@ from wire.records import Matrix, Rows
 
 _CLUSTERING = ("kmeans", "em")
 _VALIDATION_SHARE = 0.2
+_PAPER_ROWS = 65_000  # the fewest that it names for an attack in N-BaIoT
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def _reconstruct(kind: str, dataset: Dataset, seed: int, task: Task) -> Outcome:
     """Section 4.1: the network learns attack rows, so the rows that it reconstructs well are attacks."""
     algorithm, (rows, attack, stream) = ALGORITHMS[kind], _labelled_rows(dataset, seed, task)
     held_out, training = np.split(rows[attack], [int(_VALIDATION_SHARE * attack.sum())])
+    if kind == "autoencoder" and len(training) < _PAPER_ROWS:  # or an epoch would be a single step
+        training = np.resize(training, (_PAPER_ROWS, training.shape[1]))
     fit = algorithm.fit(training, held_out, "paper", seed)
     false_alarms, recalls, thresholds = roc_curve(attack, -algorithm.errors(fit.weights, rows)[:, 0])
     scores = -algorithm.errors(fit.weights, stream)[:, 0]

@@ -39,8 +39,8 @@ Where this differs from the paper:
   BASHLITE rows are one vector, so those two tasks say little.
 - The paper's recipe uses labels: its networks train on attack rows, and their threshold and the names of its two
   clusters are chosen on labelled training rows. The default recipe sees benign rows alone.
-- The recipe counts epochs, so on fewer rows its networks take fewer steps than the paper's did. With under 2,048
-  training rows its autoencoder takes 20 steps in all, and is hardly trained.
+- The recipe counts epochs. So that its autoencoder takes about as many steps as the paper's did, fewer than 65,000
+  attack rows are repeated up to that number. The RBM's are not.
 - The paper's text gives no layer sizes, threshold or RBM optimiser. Ours are 64-32-64, the threshold with the best
   training accuracy, and Adam at 0.001 on batches of 64."""
 
