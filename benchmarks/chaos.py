@@ -143,7 +143,7 @@ def main():
                 time.monotonic() - began,
                 len(expected),
                 len(stored),
-                stored == expected,
+                "yes" if stored == expected else "NO",
                 len(alerts),
                 repeats,
             ]

@@ -17,7 +17,7 @@ class Worker:
     def __init__(self, start, brokers):
         self._address = f"127.0.0.1:{free_port()}"
         self.process = start("worker", "--brokers", brokers, "--metrics", self._address)
-        self.process.wait_for("serving metrics")
+        self.process.wait_for('"started"', timeout=300)
 
     def metrics(self):
         """With the time of the reading."""

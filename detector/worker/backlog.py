@@ -55,8 +55,8 @@ class Backlog:
                 name: lane for name, lane in self._passes.get(partition, {}).items() if lane in partition.behind
             }:
                 passes[partition] = lanes
-            elif any(lane.inbox.hungry for lane in partition.behind):
-                passes[partition] = {lane.name: lane for lane in partition.behind if lane.inbox.hungry}
+            elif any(lane.hungry for lane in partition.behind):
+                passes[partition] = {lane.name: lane for lane in partition.behind if lane.hungry}
                 starts[partition.source] = min(lane.inbox.missing_from or 0 for lane in passes[partition].values())
         if passes and (starts or passes.keys() != self._passes.keys()):
             self._reader.follow([partition.source for partition in passes], starts)

@@ -6,14 +6,13 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from wire.json_records import is_json
 
-MAX_BYTES = 8 << 20
 MAX_JSON_GROUP = 4096
 
 _MESSAGE_OVERHEAD = 400  # what Python keeps beside each value
 
 
 class Inbox:
-    """When it is full it takes no more, and notes where it stopped. The rest stays in Kafka for `Backlog` to fetch."""
+    """The earliest are in memory. The rest may have been left in Kafka, for `Backlog` to fetch."""
 
     def __init__(self) -> None:
         self.messages: deque[ConsumerRecord] = deque()
@@ -25,18 +24,9 @@ class Inbox:
         """The offset of the first message that waits, here or in Kafka."""
         return int(self.messages[0].offset) if self.messages else self.missing_from
 
-    @property
-    def hungry(self) -> bool:
-        return self.missing_from is not None and self.bytes < MAX_BYTES // 2
-
-    def add(self, message: ConsumerRecord) -> bool:
-        """Whether there was room."""
-        if self.bytes >= MAX_BYTES:
-            self.missing_from = message.offset
-            return False
+    def add(self, message: ConsumerRecord) -> None:
         self.messages.append(message)
         self.bytes += _weight(message)
-        return True
 
     def take(self) -> list[ConsumerRecord]:
         """One batch, or as many JSON records as stand together."""

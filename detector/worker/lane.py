@@ -26,6 +26,7 @@ from wire.batch import Batch
 from wire.errors import InputError
 from wire.events import Control
 
+INBOX_BYTES = 8 << 20
 TURN_SECONDS = 0.01  # of work before the next site's turn
 SAVE_SECONDS = 30  # the longest that scored records stay unsaved
 WORK_PER_SAVE = 20  # a busy site is saved sooner: once repeating its work would cost this many saves
@@ -74,13 +75,23 @@ class Lane:
         return self._awaited is not None and not self._awaited.done()
 
     @property
+    def hungry(self) -> bool:
+        """It has left messages in Kafka, and now has room for them."""
+        return self.inbox.missing_from is not None and self.inbox.bytes < INBOX_BYTES // 2 and not self.parked
+
+    @property
     def vacant(self) -> bool:
         """Nothing valid ever came under this name."""
         return not (self._site or self._snapshot or self.has_work) and self.inbox.oldest is None
 
     def add(self, message: ConsumerRecord) -> bool:
+        """Whether it was taken. A site that waits for a model leaves its messages in Kafka."""
         self._context.busy[self] = None
-        return self.inbox.add(message)
+        if self.inbox.bytes >= INBOX_BYTES or (self._awaited and self.parked):
+            self.inbox.missing_from = message.offset
+            return False
+        self.inbox.add(message)
+        return True
 
     def add_control(self, control: Control, message: ConsumerRecord) -> None:
         if message.offset >= self.bookmark.control:

@@ -40,7 +40,7 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """The callbacks run on kafka-python's network thread, so they only set flags."""
+    """The callbacks run on kafka-python's network thread, where its blocking calls raise."""
 
     def __init__(self, connection: Connection) -> None:
         self.assigned: frozenset[int] = frozenset()

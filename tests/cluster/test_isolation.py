@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from detector.site import Site
 from detector.training import train_now
-from detector.worker import inbox
+from detector.worker import lane
 from detector.worker.context import Settings
 from detector.worker.run import run
 from tests.cluster.fleet import (
@@ -116,7 +116,7 @@ def test_with_a_secret_no_site_can_write_as_another(brokers, start):
 
 
 def test_sites_that_wait_for_models_overflow_into_kafka_and_stall_no_other(brokers, monkeypatch):
-    monkeypatch.setattr(inbox, "MAX_BYTES", 200_000)
+    monkeypatch.setattr(lane, "INBOX_BYTES", 200_000)
     *waiting, other = names_in(3, 3)
     runs = [list(recording(name, 1500, [(1000, 8), (1300, 5)])) for name in waiting]
     slow, quick = [batch for pair in zip(*runs, strict=False) for batch in pair], short_flood(other)
