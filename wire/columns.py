@@ -1,6 +1,5 @@
 """Columns that others wrote, as text or as numbers, into typed arrays. A bad value spoils its own row only."""
 
-import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,13 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from wire import spelling
 from wire.address_text import parse_addresses
-from wire.records import ICMPV6, Flows, new_flows
-from wire.times import LATEST, SECOND, parse_time
-
-MAX_COUNT = 1 << 53  # numbers pass through float64, which is exact up to here
-_PROTOCOLS = {name[8:]: number for name, number in vars(socket).items() if name.startswith("IPPROTO_")}
-_PROTOCOLS |= {"ICMP6": ICMPV6, "IPV6-ICMP": ICMPV6, "EIGRP": 88, "OSPF": 89, "VRRP": 112, "L2TP": 115}
+from wire.records import Flows, new_flows
+from wire.spelling import MAX_COUNT as MAX_COUNT
+from wire.times import LATEST
 
 
 class Columns:
@@ -47,8 +44,7 @@ class Columns:
         """Each spoiled row, with the first thing that is wrong with it."""
         for row in np.flatnonzero(self.spoiled).tolist():
             name, wanted = next((name, wanted) for rows, name, wanted in self._faults if rows[row])
-            value = self[name][row].as_py()
-            yield row, f"{name} is missing" if value is None else f"{name} must be {wanted}, not {str(value)[:40]!r}"
+            yield row, spelling.complaint(name, wanted, self[name][row].as_py())
 
     def spoil(self, rows: NDArray[np.bool_], name: str, wanted: str) -> None:
         if rows.any():
@@ -60,14 +56,11 @@ class Columns:
         return self._read(name, convert, default, f"a number from 0 to {limit:.0f}")
 
     def counts(self, name: str, default: int | None = None, limit: int = MAX_COUNT) -> NDArray[np.uint64]:
-        convert = partial(_numbers, kind=pa.int64(), parse=_whole_number, limit=limit)
-        wanted = f"a whole number from 0 to {limit}" if limit < MAX_COUNT else "a count in plain digits"
-        return self._read(name, convert, default, wanted).astype(np.uint64)
+        convert = partial(_numbers, kind=pa.int64(), parse=spelling.count, limit=limit)
+        return self._read(name, convert, default, spelling.a_count(limit)).astype(np.uint64)
 
     def times(self, name: str, default: int | None = None) -> NDArray[np.int64]:
-        """From RFC 3339, UTC unless it has an offset, or from a number since 1970."""
-        wanted = "a time such as 2026-01-31T12:00:00Z, or seconds since 1970"
-        return self._read(name, _times, default, wanted).astype(np.int64)
+        return self._read(name, _times, default, spelling.A_TIME).astype(np.int64)
 
     def lookup(
         self, name: str, parse: Callable[[str], int], wanted: str, default: int | None = None
@@ -76,14 +69,14 @@ class Columns:
         return self._read(name, lambda column: _each_distinct(column, parse), default, wanted).astype(np.uint64)
 
     def macs(self, name: str) -> NDArray[np.uint64]:
-        return self.lookup(name, _mac, "a MAC address", 0)
+        return self.lookup(name, spelling.mac_number, spelling.A_MAC, 0)
 
     def conversations(self, src: str, dst: str, src_port: str, dst_port: str | None) -> Flows:
         """A new record for each row, with its addresses and ports."""
         flows = new_flows(len(self))
         for end, name in (("src", src), ("dst", dst)):
             halves, valid = parse_addresses(pc.ascii_trim_whitespace(self[name].cast(pa.string()).fill_null("")))
-            self.spoil(~valid, name, "an IP address")
+            self.spoil(~valid, name, spelling.AN_ADDRESS)
             flows[f"{end}_high"], flows[f"{end}_low"] = halves.T
         flows["src_port"] = self.counts(src_port, 0, 0xFFFF)
         flows["dst_port"] = self.counts(dst_port, 0, 0xFFFF) if dst_port else 0
@@ -105,18 +98,10 @@ class Columns:
 
 
 def column_of(values: list[Any]) -> pa.Array:
-    """JSON values as one column: numbers if they all are, and otherwise text. True and false are 1 and 0."""
+    """JSON values as one column: numbers if they all are, and otherwise text."""
     with suppress(pa.ArrowException, OverflowError):
         return pa.array(values, pa.string() if isinstance(values[0], str) else pa.float64())
-    spelled = (value if value is None else str(+value if isinstance(value, bool) else value) for value in values)
-    return pa.array(spelled, pa.string())
-
-
-def protocol_number(text: str) -> int:
-    number = _PROTOCOLS[text.upper()] if text.upper() in _PROTOCOLS else int(text)
-    if not 0 <= number <= 255:
-        raise ValueError(text)
-    return int(number)
+    return pa.array([value if value is None else spelling.as_text(value) for value in values], pa.string())
 
 
 def _cast(column: pa.Array, *kinds: pa.DataType) -> NDArray[np.float64] | None:
@@ -146,18 +131,6 @@ def _numbers(column: pa.Array, kind: pa.DataType, parse: Callable[[str], float],
     return np.where((values >= 0) & (values <= limit), values, np.nan)
 
 
-def _whole_number(text: str) -> float:
-    """1.0 is one, but 1.000 may be a thousand."""
-    return float(text) if float(text).is_integer() and not text.endswith(".000") else np.nan
-
-
-def _mac(text: str) -> int:
-    octets = bytes.fromhex(text.replace(":", "").replace("-", ""))
-    if len(octets) not in (0, 6):
-        raise ValueError(text)
-    return int.from_bytes(octets)
-
-
 def _times(column: pa.Array) -> NDArray[np.float64]:
     times = _any_times(column)
     return np.where((times >= 0) & (times <= LATEST), times, np.nan)
@@ -169,18 +142,10 @@ def _any_times(column: pa.Array) -> NDArray[np.float64]:
     for zone in ("UTC", None):
         if (times := _cast(column, pa.timestamp("us", zone), pa.int64())) is not None:
             return times
-    return _each_distinct(column, _time)
-
-
-def _time(text: str) -> float:
-    try:
-        return float(_microseconds(np.array(float(text))))
-    except ValueError:
-        return parse_time(text.upper().replace("/", "-"))
+    return _each_distinct(column, spelling.any_time)
 
 
 def _microseconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Logs count in seconds, milliseconds, microseconds or nanoseconds. For any date after 1973 the size tells."""
-    scale = np.array([SECOND, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], numbers)]
+    scale = np.take(spelling.EPOCH_UNITS, np.searchsorted(spelling.EPOCH_SIZES, numbers, "right"))
     rounded: NDArray[np.float64] = np.rint(np.maximum(numbers, -1) * scale)
     return rounded

@@ -1,25 +1,41 @@
 """A flow as a JSON object, both ways: what `floodmark flows` prints is what files and Kafka clients may send."""
 
-import numpy as np
+import struct
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
+from operator import itemgetter
+from socket import AF_INET, AF_INET6, inet_pton
+from typing import Any
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wire.addresses import format_addresses, format_mac
-from wire.columns import MAX_COUNT, Columns, protocol_number
+from wire import spelling
+from wire.addresses import IPV4_MAPPED, format_addresses, format_mac
+from wire.errors import InputError
 from wire.records import Flows
+from wire.spelling import MAX_COUNT
+from wire.times import LATEST, SECOND
 
-# Each whole-numbered field that may be left out: its default, and its largest value.
-_OPTIONAL = {
+# Each whole-numbered field, in the order of a FLOW record: its default, and its largest value.
+COUNTS = {
     "packets": (1, MAX_COUNT),
     "bytes": (0, MAX_COUNT),
-    "tcp_flags": (0, 0xFF),
-    "fragment": (0, 1),
     "sampling": (1, 0xFFFFFFFF),
     "flows": (1, 0xFFFFFFFF),
     "peers": (1, 0xFFFFFFFF),
+    "src_port": (0, 0xFFFF),
+    "dst_port": (0, 0xFFFF),
+    "tcp_flags": (0, 0xFF),
+    "fragment": (0, 1),
 }
-TEXT_FIELDS = ("start", "end", "src", "dst", "src_mac")
-NUMBER_FIELDS = ("src_port", "dst_port", "protocol", *_OPTIONAL)
+_REQUIRED = ("start", "src", "dst", "protocol")
+_DEFAULTS = dict.fromkeys((*_REQUIRED, "end", "src_mac")) | {name: default for name, (default, _) in COUNTS.items()}
+_FIELDS = itemgetter(*_DEFAULTS)
+_PACK = struct.Struct("=qq16s16sQQQIIIHHBBB5x").pack
+_TOO_LARGE_FOR_SECONDS = spelling.EPOCH_SIZES[0]
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 def format_flows(flows: Flows) -> bytes:
@@ -34,21 +50,83 @@ def format_flows(flows: Flows) -> bytes:
     )
     src, dst = (format_addresses(flows[f"{side}_high"], flows[f"{side}_low"]) for side in ("src", "dst"))
     parts = ['{"start":"', start, 'Z","end":"', end, 'Z","src":"', src, '","dst":"', dst, '"']
-    for name in NUMBER_FIELDS:
+    for name in dict.fromkeys(("src_port", "dst_port", "protocol", *COUNTS)):
         parts += [f',"{name}":', pa.array(flows[name]).cast(pa.string())]
     lines = pc.binary_join_element_wise(*parts, ',"src_mac":', spelled.take(macs.indices), "}\n", "")
     return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def parse_flows(columns: Columns) -> Flows:
-    """A record for each row, spoiled or not."""
-    flows = columns.conversations("src", "dst", "src_port", "dst_port")
-    start, end = columns.times("start"), columns.times("end", 0)
-    flows["start"], flows["end"] = start, np.where(end == 0, start, end)
-    columns.spoil(flows["end"] < start, "end", "no earlier than start")
-    flows["protocol"] = columns.lookup("protocol", protocol_number, "a number from 0 to 255, or a name such as tcp")
-    flows["src_mac"] = columns.macs("src_mac")
-    for name, (default, limit) in _OPTIONAL.items():
-        counts = columns.counts(name, default, limit)
-        flows[name] = counts if name == "packets" else np.maximum(counts, default)
-    return flows
+def pack_flow(record: dict[str, Any]) -> bytes:
+    """One object as the bytes of a FLOW record. Only one that is not in the usual form is gone through by field."""
+    try:
+        return _pack(record)
+    except (ValueError, TypeError, OverflowError, OSError, struct.error):
+        return _pack(_in_usual_form(record))
+
+
+def _pack(record: dict[str, Any]) -> bytes:
+    """Runs for every message, so most checks are left to `struct`, and any error means an unusual form."""
+    start, src, dst, protocol, end, mac, packets, size, rate, flows, peers, sport, dport, flags, fragment = _FIELDS(
+        _DEFAULTS | record
+    )
+    start = _time(start)
+    end = start if end is None else _time(end)
+    if not (0 <= start <= end <= LATEST and packets <= MAX_COUNT >= size and fragment <= 1):
+        raise ValueError
+    if type(protocol) is str:
+        protocol = _protocol(protocol)
+    rate, flows, peers = 1 if rate == 0 else rate, 1 if flows == 0 else flows, 1 if peers == 0 else peers
+    src, dst, mac = _address(src), _address(dst), 0 if mac is None else _mac(mac)
+    return _PACK(start, end, src, dst, mac, packets, size, rate, flows, peers, sport, dport, protocol, flags, fragment)
+
+
+def _time(value: Any) -> int:
+    if type(value) is str:
+        return (datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND
+    return round(value * SECOND) if value < _TOO_LARGE_FOR_SECONDS else -1
+
+
+@lru_cache(maxsize=1 << 14)
+def _address(text: str) -> bytes:
+    packed = inet_pton(AF_INET6 if ":" in text else AF_INET, text)
+    number = int.from_bytes(packed) | (IPV4_MAPPED if len(packed) == 4 else 0)
+    return struct.pack("=QQ", *divmod(number, 1 << 64))
+
+
+_protocol = lru_cache(maxsize=256)(spelling.protocol_number)
+_mac = lru_cache(maxsize=4096)(lambda text: spelling.mac_number(str(text)))
+
+
+def _in_usual_form(record: dict[str, Any]) -> dict[str, Any]:
+    """Raises InputError, which names the field."""
+    usual = {}
+    for name, (convert, wanted) in _CONVERSIONS.items():
+        if (value := record.get(name)) is None:
+            if name in _REQUIRED:
+                raise InputError(f"{name} is missing")
+            continue
+        try:
+            usual[name] = convert(spelling.as_text(value).strip())
+        except (ValueError, OSError):
+            raise InputError(spelling.complaint(name, wanted, value)) from None
+    if usual.get("end", usual["start"]) < usual["start"]:
+        raise InputError(spelling.complaint("end", "no earlier than start", record["end"]))
+    return usual
+
+
+def _usual_time(text: str) -> str:
+    return (_EPOCH + spelling.any_time(text) * _MICROSECOND).isoformat(timespec="microseconds")
+
+
+def _checked(check: Callable[[str], object], text: str) -> str:
+    check(text)
+    return text
+
+
+_CONVERSIONS: dict[str, tuple[Callable[[str], Any], str]] = {
+    **dict.fromkeys(("start", "end"), (_usual_time, spelling.A_TIME)),
+    **dict.fromkeys(("src", "dst"), (partial(_checked, _address), spelling.AN_ADDRESS)),
+    "protocol": (spelling.protocol_number, spelling.A_PROTOCOL),
+    "src_mac": (partial(_checked, _mac), spelling.A_MAC),
+    **{name: (partial(spelling.count, limit=most), spelling.a_count(most)) for name, (_, most) in COUNTS.items()},
+}

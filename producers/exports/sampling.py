@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from producers.exports.template import Values
 from wire.records import Flows
+from wire.spelling import MAX_COUNT
 
 MAX_RATE = (1 << 32) - 1
 RATE_FIELDS = frozenset({"population", "probability", "packet_interval", "random_interval", "sampling_interval"})
 SCOPES = ("sampler", "interface")  # what a rate may be announced for, besides the whole exporter
-_MAX_COUNT = 1 << 53  # so that sums cannot overflow
 
 Rates = NDArray[np.uint64]  # one packet in this many; 0 where nothing says
 RateKey = tuple[int, str, int]  # domain, scope, and the sampler's or interface's number
@@ -65,4 +65,4 @@ def scale(flows: Flows, rates: Rates) -> None:
     """A rate that is missing or zero means that every packet was counted."""
     flows["sampling"] = rates = np.clip(rates, 1, MAX_RATE)
     for counter in ("packets", "bytes"):
-        flows[counter] = np.minimum(flows[counter], _MAX_COUNT // rates) * rates
+        flows[counter] = np.minimum(flows[counter], MAX_COUNT // rates) * rates

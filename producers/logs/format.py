@@ -8,9 +8,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from producers.join import join_flows
 from producers.tally import Tally
-from wire.columns import Columns, protocol_number
+from wire.columns import Columns
 from wire.records import ICMP, ICMPV6, Flows
+from wire.spelling import protocol_number
 from wire.times import LATEST, SECOND
 
 UNKNOWN_PROTOCOL = 255  # reserved by IANA
@@ -77,7 +79,7 @@ def set_span(flows: Flows, start: NDArray[np.int64], seconds: NDArray[np.float64
 
 def reversed_flows(flows: Flows) -> Flows:
     """The other direction of each conversation, still to be given its counters."""
-    back = flows.copy()
+    back = join_flows([flows])  # a quick copy
     for part in ("high", "low", "port"):
         back[f"src_{part}"], back[f"dst_{part}"] = flows[f"dst_{part}"], flows[f"src_{part}"]
     return back
@@ -86,7 +88,5 @@ def reversed_flows(flows: Flows) -> Flows:
 def with_packets(columns: Columns, *directions: Flows) -> Flows:
     """The good rows' records, in the log's order, each direction beside the other."""
     keep = np.column_stack([(flows["packets"] > 0) & ~columns.spoiled for flows in directions])
-    # As plain bytes, because NumPy copies structured records field by field.
-    whole = np.column_stack([flows.view(f"V{flows.itemsize}") for flows in directions])
-    kept: Flows = whole[keep].view(directions[0].dtype)
-    return kept
+    rows, direction = np.nonzero(keep)
+    return join_flows(directions).take(direction * len(columns) + rows)

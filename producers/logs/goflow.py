@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from producers.logs.format import Format, is_icmp, protocols, set_icmp, with_packets
 from producers.tally import Tally
-from wire.columns import MAX_COUNT, Columns
+from wire.columns import Columns
 from wire.records import Flows
+from wire.spelling import MAX_COUNT
 
 
 class Goflow(Format):

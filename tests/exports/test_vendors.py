@@ -14,8 +14,8 @@ from producers import exports, files
 from producers.tally import Tally
 from tests.exports.building import as_objects
 from tests.support import DATA, floodmark, json_lines, needs_data, program
-from wire.columns import protocol_number
 from wire.errors import InputError
+from wire.spelling import protocol_number
 from wire.times import parse_time
 
 pytestmark = needs_data

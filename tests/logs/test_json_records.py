@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.exports.building import as_objects
-from tests.logs.samples import BACK, OUT
+from tests.logs.samples import BACK, OUT, json_log, read
 from wire.address_text import parse_addresses
 from wire.addresses import parse_address
 from wire.batch import Origin
@@ -38,8 +38,8 @@ def test_defaults_and_mixed_spellings():
 def test_feature_rows_are_bound_by_name():
     (batch, other), rejects = decode(
         {"features": {"b": 2, "a": 1.5}, "label": 1},
-        {"features": {"a": None, "b": 4}},
-        {"features": {"a": "x", "b": 4}},
+        {"features": {"b": 4, "a": None}},
+        {"features": {"b": 4, "a": "x"}},
         {"features": {"c": 1}} | LEAST,
     )
     assert batch.chunk.records.columns == ("a", "b")
@@ -96,6 +96,16 @@ def test_a_record_means_the_same_whatever_its_neighbours(changes):
     batches, rejects = decode(*records)
     assert sum(len(batch.chunk.records) for batch in batches) + len(rejects) == len(records)
     assert [place for place, _ in rejects] == [place for place, record in enumerate(records) if decode(record)[1]]
+
+
+_ODD = st.sampled_from(["7", " udp", 2.0, True, "1.000", "::1", 1700000005123, "2024-01-01 00:00:00", "0:1:2:3:4:5"])
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(list(OUT)), _ODD | _SCALARS, max_size=2), max_size=20))
+def test_a_flow_means_the_same_in_a_file_as_in_a_message(changes):
+    records = [OUT, *(OUT | change for change in changes)]
+    sent = as_objects(batch.chunk for batch in decode(*records)[0])
+    assert [flow for flow in sent if flow["packets"]] == read(json_log(*records))
 
 
 _SPELLINGS = st.ip_addresses().flatmap(lambda address: st.sampled_from([str(address), address.exploded.upper()]))
