@@ -43,11 +43,8 @@ class Model:
         """From 0 up and always finite. A row's score does not depend on the rows around it."""
         scores = np.empty(len(rows), np.float32)
         for start in range(0, len(rows), PIECE):
-            scores[start : start + PIECE] = self.errors(self.scale(rows[start : start + PIECE])).min(1)
+            scores[start : start + PIECE] = self.errors(self.scaler.transform(rows[start : start + PIECE])).min(1)
         return scores
-
-    def scale(self, rows: Matrix) -> Matrix:
-        return self.scaler.transform(np.asarray(rows, np.float32))
 
     def errors(self, scaled: Matrix) -> Matrix:
         """[row, cluster], of which a row's score is the least."""

@@ -1,5 +1,7 @@
 """A bounded sample of trusted rows to train on."""
 
+from random import Random
+
 import numpy as np
 
 from wire.records import Matrix
@@ -44,11 +46,11 @@ class RunSample(Sample):
             number, offset = divmod(self.seen, RUN)
             part, rows = rows[: RUN - offset], rows[RUN - offset :]
             self.seen += len(part)
-            lot = np.random.default_rng(number)  # the same for every part of one run
+            lot = Random(number)  # the same for every part of one run
             if lot.random() < max(self.capacity / RUN / (number + 1), LEAST_SHARE):
                 room = RUN - len(self._runs[-1])
                 self._runs[-1] = np.concatenate([self._runs[-1], part[:room]])
                 if len(part) > room:
                     self._runs.append(part[room:].copy())
                 if len(self._runs) > self.capacity // RUN:
-                    del self._runs[lot.integers(len(self._runs) - 1)]
+                    del self._runs[lot.randrange(len(self._runs) - 1)]

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wire.jit import leaf, step
 from wire.records import Matrix
 
 _RESOLUTION = 1e-5  # a column whose range is a smaller share of its size is constant, but for rounding
-_FARTHEST = 1e6  # ranges from the training data; squares of anything larger could overflow float32
+_LEAST_RANGE = 1e-6  # likewise: float32 cannot tell 1 from 1 + 1e-8
+_FARTHEST = np.float32(1e6)  # ranges from the training data; squares of anything larger could overflow float32
+_ONE, _LOG_2 = np.float32(1), np.float32(np.log(2))
+_ROOT_HALF_BITS = np.float32(0.5**0.5).view(np.int32)
+_SERIES = tuple(np.float32(2 / power) for power in (1, 3, 5, 7))
 
 
 @dataclass(frozen=True)
@@ -22,25 +27,23 @@ class Scaler:
     @classmethod
     def fit(cls, rows: Matrix, logarithmic: bool = True) -> "Scaler":
         """NaN and Infinity take no part."""
-        low, median, high = summary = np.zeros((3, rows.shape[1]))
-        for index, column in enumerate((_signed_log(rows) if logarithmic else rows).T):
+        summary = np.zeros((3, rows.shape[1]))
+        for index, column in enumerate(rows.T):
             if len(finite := np.sort(column[np.isfinite(column)])):
                 summary[:, index] = finite[[0, len(finite) // 2, -1]]
-        varies = high - low > _RESOLUTION * np.maximum(np.abs(low), np.abs(high)) + 1e-30
+        low, median, high = np.copysign(np.log1p(np.abs(summary)), summary) if logarithmic else summary
+        varies = high - low > _RESOLUTION * np.maximum(np.abs(low), np.abs(high)) + _LEAST_RANGE
         gain = 1 / np.where(varies, high - low, 1)
         return cls(low.astype("f4"), gain.astype("f4"), ((median - low) * gain).astype("f4"), logarithmic)
 
     def transform(self, rows: Matrix) -> Matrix:
         """Always finite: NaN becomes the column's median, and an infinity the end of its training range."""
-        scaled = _signed_log(rows) if self.logarithmic else rows.copy()
-        with np.errstate(over="ignore"):
-            scaled -= self.low
-            scaled *= self.gain
-        if not -_FARTHEST < scaled.min(initial=0) <= scaled.max(initial=0) < _FARTHEST:
-            odd = np.nonzero(~(np.abs(scaled) < _FARTHEST))
-            raw = rows[odd]
-            far = scaled[odd].clip(-_FARTHEST, _FARTHEST)
-            scaled[odd] = np.where(np.isnan(raw), self.median[odd[-1]], np.where(np.isinf(raw), raw > 0, far))
+        rows = np.ascontiguousarray(rows, np.float32).view()
+        if rows.shape[1:] != self.low.shape:
+            raise ValueError(f"rows of shape {rows.shape} do not have this scaler's {len(self.low)} columns")
+        rows.flags.writeable = False  # as Arrow's are, so that one compiled kernel serves all
+        scaled = np.empty(rows.shape, np.float32)
+        _scale(rows, self.low, self.gain, self.median, self.logarithmic, scaled)
         return scaled
 
     def usual(self) -> Matrix:
@@ -49,9 +52,24 @@ class Scaler:
         return np.copysign(np.expm1(np.abs(middle)), middle) if self.logarithmic else middle
 
 
-def _signed_log(rows: Matrix) -> Matrix:
-    size = np.abs(rows)
-    size += 1  # np.log is vectorised on every processor, and np.log1p is not
-    np.log(size, out=size)
-    size.view(np.uint32)[...] |= rows.view(np.uint32) & 0x8000_0000  # np.copysign, several times faster
-    return size
+@leaf
+def _scale(rows: Matrix, low: Matrix, gain: Matrix, median: Matrix, logarithmic: bool, scaled: Matrix) -> None:
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            raw, stand_in = rows[row, column], median[column]
+            value = np.copysign(_log(abs(raw) + _ONE), raw) if logarithmic else raw
+            value = min(max((value - low[column]) * gain[column], -_FARTHEST), _FARTHEST)
+            value = np.float32(raw > 0) if abs(raw) == np.inf else value
+            scaled[row, column] = value if raw == raw else stand_in
+
+
+@step
+def _log(number: np.float32) -> np.float32:
+    """To float32's precision. Written out because the compiler vectorises this, and not a call to libm."""
+    bits = np.float32(number).view(np.int32)
+    exponent = np.int32(bits - _ROOT_HALF_BITS) >> 23
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)  # between the roots of 1/2 and 2
+    odd = (mantissa - _ONE) / (mantissa + _ONE)
+    even = odd * odd
+    series = _SERIES[0] + even * (_SERIES[1] + even * (_SERIES[2] + even * _SERIES[3]))
+    return np.float32(np.float32(np.int32(exponent)) * _LOG_2 + odd * series)

@@ -1,6 +1,7 @@
 """A mirrored feed-forward network with ReLU. A row's error is how far its reconstruction lies from it."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -12,10 +13,13 @@ from wire.records import Matrix
 LAYERS = 4
 _WIDTHS = {"default": (32, 16, 32), "paper": (64, 32, 64)}  # the paper's text gives no sizes
 _BATCH, _RATE = 128, 0.01
-_STEPS_PER_COLUMN, _STEPS = 16, (300, 1200)  # set by width and not by length, so that training time is bounded
+_VALIDATED = 2048  # held-out rows, for the curve
+_STEPS_PER_COLUMN, _STEPS = 16, (300, 1000)  # set by width and not by length, so that training time is bounded
 
 
 def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
+    from torch.nn.functional import mse_loss, relu
+
     from detector.models.descent import Adam, shuffled_batches
 
     random = np.random.default_rng(seed)
@@ -32,24 +36,24 @@ def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
     for first in range(0, steps, per_epoch):
         seen = []
         for step, batch in zip(range(first, steps), shuffled_batches(rows, size, random), strict=False):
-            loss = (_reconstruct(adam.tensors, batch) - batch).square().mean()
+            loss = mse_loss(_reconstruct(adam.tensors, batch, relu), batch)
             adam.step(loss, 0.0002 if paper else _RATE * min(1, 2 * (1 - step / steps)))
             seen.append(loss.item())
         losses["training"].append(sum(seen) / len(seen))
-        losses["validation"].append(float(errors(adam.arrays, held_out).mean()))
+        losses["validation"].append(float(errors(adam.arrays, held_out[:_VALIDATED]).mean()))
     return Fit(adam.arrays, losses)
 
 
 def errors(weights: Weights, rows: Matrix) -> Matrix:
-    residuals = _reconstruct(weights, rows)
+    residuals = _reconstruct(weights, rows, lambda signal: signal.clip(0, math.inf, out=signal))
     residuals -= rows
     return mean_square(residuals)[..., None]
 
 
-def _reconstruct(weights: Weights, signal: Any) -> Any:
+def _reconstruct(weights: Weights, signal: Any, relu: Callable[[Any], Any]) -> Any:
     """Runs on NumPy arrays and on torch tensors alike."""
     for layer in range(LAYERS):
-        signal = (signal.clip(0, math.inf) if layer else signal) @ weights[f"weight{layer}"]
+        signal = (relu(signal) if layer else signal) @ weights[f"weight{layer}"]
         signal += weights[f"bias{layer}"]
     return signal
 

@@ -139,7 +139,7 @@ def _reasons(hits: Hits, values: Matrix, model: Model) -> list[tuple[str, float,
             ("crowding", ratio, 1.0, f"rows like these come {ratio:,.1f} times as often as at their usual peak")
         )
     seen, usual = np.median(values.astype("f8"), axis=0), model.scaler.usual()
-    distances = np.abs(model.scale(seen[None])[0] - model.scaler.median)
+    distances = np.abs(model.scaler.transform(seen[None])[0] - model.scaler.median)
     for place in np.argsort(-distances, kind="stable")[:_REASONS].tolist():
         if distances[place] > 0.01:
             column, now, before = model.columns[place], float(seen[place]), float(usual[place])

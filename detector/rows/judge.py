@@ -57,7 +57,7 @@ class Judge:
         scores, crowding = np.zeros((2, len(rows)), np.float32)
         for start in range(0, len(rows), PIECE):
             piece = slice(start, start + PIECE)
-            scaled = self.model.scale(rows[piece])
+            scaled = self.model.scaler.transform(rows[piece])
             scores[piece] = self.model.errors(scaled).min(1)
             if usual := self.model.crowding:
                 crowding[piece] = self._crowd.measure(usual.grids.cells(scaled, scores[piece]), usual.peaks)

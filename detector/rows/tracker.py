@@ -27,7 +27,8 @@ class Tracker:
 
     def observe(self, hits: Hits, values: Matrix, positions: range, learner: Learner) -> Iterator[Incident]:
         """Take the suspicious ones of the rows at those positions."""
-        hits, values = np.concatenate([self._hits, hits]), np.concatenate([self._values, values])
+        if len(self._hits):
+            hits, values = np.concatenate([self._hits, hits]), np.concatenate([self._values, values])
         ticks, done = range(positions.start // TICK * TICK + TICK, positions.stop + 1, TICK), 0
         for tick, stop in zip(ticks, np.searchsorted(hits["position"], ticks).tolist(), strict=True):
             if stop - done >= LASTING:

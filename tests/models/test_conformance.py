@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import arrays
 
 from detector.model import Model, fit_model
 from detector.models import ALGORITHMS
+from detector.scaler import Scaler
 from floodmark import Detector, InputError
 from tests.models.made_up import COLUMNS, WIDTH, benign, loud, ordinary, stream
 
@@ -143,9 +144,16 @@ def test_the_papers_recipe_has_its_sizes_and_plain_min_max():
     assert len(models["autoencoder"].losses["validation"]) == 20
     assert len(models["rbm"].losses["training"]) == 10
     assert models["rbm"].weights["weight"].shape == (WIDTH, WIDTH)
-    scaled, low, high = models["em"].scale(rows), rows.min(0), rows.max(0)
+    scaled, low, high = models["em"].scaler.transform(rows), rows.min(0), rows.max(0)
     assert np.allclose(scaled[:, :-1], (rows - low)[:, :-1] / (high - low)[:-1], atol=1e-6)
     assert models["kmeans"].errors(scaled).shape == models["em"].errors(scaled).shape == (300, 2)
+
+
+@given(arrays(np.float32, (8, 3), elements=st.floats(width=32, allow_nan=False, allow_infinity=False)))
+def test_scaling_is_min_max_of_the_signed_logarithm(rows):
+    rows[:2] = [[-20], [500]]
+    logs = np.sign(rows) * np.log1p(np.abs(rows.astype(float)))
+    assert np.allclose(Scaler.fit(rows[:2]).transform(rows), (logs - logs[0]) / (logs[1] - logs[0]), atol=1e-6)
 
 
 def test_adam_takes_the_steps_of_torchs_own():
