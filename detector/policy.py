@@ -18,10 +18,7 @@ class Policy:
         self.benign: list[Incident] = []
         self.ids: list[str] = []
 
-    def record(self, control: Control) -> bool:
-        """Return whether the control is new."""
-        if control.id in self.ids:
-            return False
+    def record(self, control: Control) -> None:
         if control.action == "allow":
             self._allow(control.rule or Rule())
         elif control.action == "disallow":
@@ -31,7 +28,6 @@ class Policy:
         elif control.action == "rebaseline":
             self.benign = []
         self.ids = [*self.ids[1 - MAX_IDS :], control.id]
-        return True
 
     def state(self) -> dict[str, Any]:
         from wire.codec import encode_event

@@ -57,7 +57,7 @@ class Site:
     def apply(self, control: Control) -> Output:
         """InputError refuses the control. Allow-lists and benign marks also hold for later replays."""
         output = Output()
-        if not self._policy.record(control):
+        if control.id in self._policy.ids:
             return output
         for (run, _), stream in self.streams.items():
             if control.action == "benign" and control.incident:
@@ -68,6 +68,7 @@ class Site:
             elif control.action == "rollback" and run == LIVE and stream.learner:
                 stream.learner.roll_back(control.model_version)
                 output.model_changed = True
+        self._policy.record(control)
         output.statuses = self.status()
         return output
 

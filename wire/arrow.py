@@ -36,6 +36,8 @@ def unpack(message: bytes) -> tuple[bytes, pa.RecordBatch]:
             raise InputError("a message holds exactly one Arrow record batch, with uncompressed buffers")
         batch = pa.ipc.read_record_batch(body, schema)
         batch.validate()
+        if len(set(schema.names)) < len(schema):
+            raise InputError("wrong columns: a name is repeated")
         return schema.metadata[_HEADER_KEY], batch
     except InputError:
         raise

@@ -44,14 +44,15 @@ _GROWTH, _FADING, _CEILING = 1.25, 0.99, 4.0
 def discount_replies(host: Record, cell: Record, age: int) -> None:
     """A victim's answers are no flood of its own, even when the conversations are too many to remember."""
     counts = cell.counts
+    synacks = counts[0, STRAY_SYNACK], counts[1, STRAY_SYNACK]
     for direction in range(2):
         reverse = counts[1 - direction, PACKETS]
         others = counts[direction, PACKETS] - counts[direction, REQUESTS] + reverse
-        provoking = reverse - counts[1 - direction, STRAY_RST] - counts[1 - direction, TCP_ANSWERED]
-        synacks = counts[direction, STRAY_SYNACK] - counts[1 - direction, SYNS]
-        counts[direction, STRAY_SYNACK] = max(synacks, 0) if age >= host.synack_age[direction] else 0
-        counts[direction, STRAY_RST] = max(counts[direction, STRAY_RST] - max(provoking, 0), 0)
-        counts[direction, ICMP_PACKETS] -= min(counts[direction, ICMP_REPLIES], reverse)
+        syns, unanswered = counts[1 - direction, SYNS], counts[1 - direction, TCP_UNANSWERED]
+        counts[direction, STRAY_RST] = max(counts[direction, STRAY_RST] - syns - unanswered - synacks[1 - direction], 0)
+        counts[direction, STRAY_SYNACK] = max(synacks[direction] - syns, 0) if age >= host.synack_age[direction] else 0
+        refusable = max(reverse - counts[1 - direction, TCP_ANSWERED], 0)
+        counts[direction, ICMP_PACKETS] -= min(counts[direction, ICMP_REPLIES], refusable)
         # A bulk transfer makes a small request for every few packets that it moves.
         counts[direction, REQUESTS] = max(counts[direction, REQUESTS] - others / 8, 0)
 

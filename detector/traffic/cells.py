@@ -65,7 +65,8 @@ def add_record(
         shapes &= ~(FLOOD_SHAPES | COMPLETES_HANDSHAKE)
     genuine = src_watched and shapes & ANSWERED != 0
 
-    first_reach = 0 if src_watched else 2
+    # A sender's prefix is there to catch one device that forges its neighbours' addresses.
+    first_reach = 2 if not src_watched else 0 if flow.src_mac and not genuine else 1
     if not src_watched and dst_watched:
         if flow.src_mac and shapes & ANSWERED:
             host_table.note_gateway(site, flow.src_mac)

@@ -35,11 +35,35 @@ class Source:
         return int(age + min(max(watermark - time, 0), rounds.LONGEST_GAP))
 
 
+class Alarm(NamedTuple):
+    """A window in which a shape is rising. The fields are those of `tables.WINDOW`, as Python values."""
+
+    time: int
+    latest: int
+    age: int
+    high: int
+    low: int
+    prefix: int
+    direction: int
+    inferred: int
+    ready: int
+    rising: int
+    full: int
+    links_from: int
+    links_to: int
+    rates: list[float]
+    usual: list[float]
+    features: list[float]
+
+
 class Measured(NamedTuple):
     windows: Table
     links: Table  # the flood-shaped records of the windows in which a shape is rising
     flows: Flows  # which the links point into
     sliced: bool
+
+    def alarms(self, indexes: NDArray[np.intp]) -> Iterator[Alarm]:
+        return map(Alarm._make, zip(*(self.windows[name][indexes].tolist() for name in Alarm._fields), strict=True))
 
 
 class _Workspace(threading.local):

@@ -170,11 +170,10 @@ class TrafficStream:
         yield output
 
     def _track(self, measured: Measured, part: slice, scores: Table) -> Iterator[Incident]:
-        windows, learner = measured.windows[part], self.learner
-        for index in windows["rising"].nonzero()[0].tolist():
-            yield from self._tracker.observe(
-                windows[index], measured, float(scores[index]), learner.threshold, learner.version
-            )
+        rising, learner = measured.windows["rising"][part].nonzero()[0], self.learner
+        if len(rising):
+            for alarm, score in zip(measured.alarms(rising + part.start), scores[rising].tolist(), strict=True):
+                yield from self._tracker.observe(alarm, measured, score, learner.threshold, learner.version)
 
 
 def _blank_verdicts(windows: Table) -> Table:

@@ -8,9 +8,8 @@ from detector.stream import StreamName
 from detector.traffic import scans
 from detector.traffic.episode import Episode, Subject
 from detector.traffic.evidence import MAC, SENDER, TARGET, Evidence
-from detector.traffic.meter import Measured
+from detector.traffic.meter import Alarm, Measured
 from detector.traffic.shapes import SHAPES
-from detector.traffic.tables import Record
 from wire.events import Incident
 from wire.records import SLICE
 from wire.times import SECOND
@@ -37,11 +36,11 @@ class Tracker:
         self.counters: Counter[str] = Counter()
 
     def observe(
-        self, window: Record, measured: Measured, score: float, threshold: float, version: int
+        self, window: Alarm, measured: Measured, score: float, threshold: float, version: int
     ) -> Iterator[Incident]:
-        age, full = int(window["age"]), int(window["full"])
+        age, full = window.age, window.full
         yield from self.expire(age)
-        subject = Subject(*(int(window[name]) for name in Subject._fields))
+        subject = Subject(window.high, window.low, window.prefix, window.direction)
         if not subject.prefix and _prefix_of(subject) in self._open and subject not in self._open:
             return
         episode = self._open.get(subject) or self._candidate(subject, window)
@@ -55,10 +54,10 @@ class Tracker:
                 yield episode.report(self._name, still_open=True)
         elif self._is_flood(episode):
             # A host that is still being learned fills a bucket only with the unmistakable.
-            if window["ready"] and score <= threshold:
+            if window.ready and score <= threshold:
                 self.counters["flood-shaped windows that the model found usual"] += 1
             else:
-                episode.detected = int(window["latest"])
+                episode.detected = window.latest
                 episode.score, episode.threshold, episode.model_version = score, threshold, version
                 yield from self._open_incident(episode)
 
@@ -79,10 +78,10 @@ class Tracker:
         self._open = {episode.subject: episode for episode in opened}
         self.counters = Counter(state["counters"])
 
-    def _candidate(self, subject: Subject, window: Record) -> Episode:
-        episode, age = self._candidates.pop(subject, None), int(window["age"])
-        if episode is None or abs(int(window["time"]) - episode.time) > LOOK:
-            episode = Episode(subject, bool(window["inferred"]))
+    def _candidate(self, subject: Subject, window: Alarm) -> Episode:
+        episode, age = self._candidates.pop(subject, None), window.age
+        if episode is None or abs(window.time - episode.time) > LOOK:
+            episode = Episode(subject, bool(window.inferred))
         episode.age = age
         self._candidates[subject] = episode
         while age - (oldest := next(iter(self._candidates.values()))).age > PATIENCE:
@@ -121,22 +120,22 @@ class Tracker:
         yield episode.report(self._name, still_open=True)
 
 
-def _gather(episode: Episode, window: Record, measured: Measured) -> None:
-    packets, size = episode.evidence.add(measured.flows, measured.links[window["links_from"] : window["links_to"]])
+def _gather(episode: Episode, window: Alarm, measured: Measured) -> None:
+    packets, size = episode.evidence.add(measured.flows, measured.links[window.links_from : window.links_to])
     per_second = SECOND / SLICE if measured.sliced else 1
     episode.peak_packet_rate = max(episode.peak_packet_rate, packets * per_second)
     episode.peak_bit_rate = max(episode.peak_bit_rate, 8 * size * per_second)
-    episode.time = int(window["time"])
+    episode.time = window.time
     episode.patience = max(episode.patience, PATIENCE if measured.sliced else EXPORT_PATIENCE)
-    rising, full, rates = int(window["rising"]), int(window["full"]), window["rates"].tolist()
+    rising, full, rates = window.rising, window.full, window.rates
     for index, shape in enumerate(SHAPES):
         if rising >> index & 1:
             episode.peaks[shape.name] = max(episode.peaks.get(shape.name, 0), rates[index])
         if full >> index & 1 and shape.name not in episode.usual:
-            episode.usual[shape.name] = float(window["usual"][index]) if window["ready"] else None
+            episode.usual[shape.name] = window.usual[index] if window.ready else None
     # The first few windows, and then one for each doubling of the flood.
     if full and len(episode.sample) < SAMPLE_ROWS and episode.evidence["packets"] >= 2 ** len(episode.sample) * packets:
-        episode.sample.append([round(value, 2) for value in window["features"].tolist()])
+        episode.sample.append([round(value, 2) for value in window.features])
 
 
 def _is_spread(episode: Episode) -> bool:

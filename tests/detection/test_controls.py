@@ -71,3 +71,4 @@ def test_a_model_is_rolled_back_once_however_often_the_control_arrives():
     assert site.feed(everyday(60, at=4 * 3600)).verdicts["model_version"][-1] == 1
     with pytest.raises(InputError, match=r"kept versions are \[1, 2\]"):
         site.apply(control("rollback", id="2", model_version=7))
+    assert site.status.controls == ["1"]

@@ -101,6 +101,12 @@ def test_a_flood_spread_over_a_prefix_is_one_incident(rate):
     assert site.found == [("192.168.1.0/24", "inbound", "syn_flood")]
 
 
+def test_a_cameras_own_stream_does_not_hide_resets_sent_to_it():
+    stream = packets(0, 1000, 800, CAMERA, VICTIM, (40_000, 5004), UDP, size=1200)
+    site = watch(everyday(1000), stream, packets(AT, 5, 300, ANY, CAMERA, flags=RST))
+    assert site.found == [(CAMERA, "inbound", "rst_flood")]
+
+
 def test_bots_are_named_one_by_one():
     bots = [f"192.168.1.{number}" for number in range(30, 42)]
     floods = [packets(AT, 5, 200, bot, VICTIM, src_mac=0x02BB00000000 + n, seed=n) for n, bot in enumerate(bots)]
@@ -117,6 +123,11 @@ def test_a_bot_that_scans_all_the_time_is_caught_when_it_floods():
     site = watch(everyday(1000), packets(700, 300, 160, BULB, ANY, (ANY, 23)), packets(AT, 20, 500, BULB, VICTIM))
     assert site.found == [(BULB, "outbound", "syn_flood")]
     assert since_start(site.incidents[0].detected) < AT + 2
+
+
+def test_a_bot_that_forges_its_neighbours_addresses_is_one_incident_with_its_mac():
+    site = watch(everyday(1000), packets(AT, 5, 20_000, "192.168.1.0/24", VICTIM, src_mac=0x02AA00000014))
+    assert [(incident.host, incident.mac) for incident in site.incidents] == [("192.168.1.0/24", "02:aa:00:00:00:14")]
 
 
 def test_an_unmistakable_flood_alerts_from_the_first_second():

@@ -8,7 +8,7 @@ import pytest
 
 from detector.traffic.shapes import AMPLIFIED, FEATURES, HALF_OPEN
 from detector.training import BackgroundTrainer, Job, train_now
-from tests.detection.traffic import ANY, BULB, CAMERA, T0, Watch, everyday, merge, packets, since_start, watch
+from tests.detection.traffic import ANY, BULB, CAMERA, T0, Watch, everyday, merge, packets, watch
 from wire.records import UDP
 from wire.times import SECOND
 
@@ -53,7 +53,7 @@ def test_a_ramp_over_a_day_does_not_become_normal():
     steps = [packets(HOUR + 1800 * step, 60, 1 + step, ANY, BULB, (53, ANY), UDP, seed=step) for step in range(48)]
     site = Watch().feed(merge(everyday(25 * HOUR, every=30), *steps))
     assert set(site.found) == {(BULB, "inbound", "dns_amplification")}
-    assert since_start(site.incidents[0].detected) < 22 * HOUR
+    assert site.incidents[0].reasons[0].usual <= 4 / 3 * 10.01  # the ceiling for a floor of 10/s
     assert site.learner.sample.rows[:, AMPLIFIED].max() < 45
 
 

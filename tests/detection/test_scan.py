@@ -51,7 +51,7 @@ def test_real_floods_laid_over_real_devices_are_all_found_with_no_false_incident
         (b"", "empty"),
         (bytes(range(256)) * 9, "input.pcap"),
         (craft.pcap([]), "no packets"),
-        (craft.pcap([(craft.T0, craft.ethernet(bytes(28), 0x0806))]), "IP"),
+        (craft.pcap([(0, craft.ethernet(bytes(28), 0x0806))]), "IP"),
     ],
     ids=["missing", "empty", "unknown", "no packets", "only ARP"],
 )
@@ -66,7 +66,7 @@ def test_a_scan_that_understood_nothing_fails_and_names_the_file(tmp_path, conte
 
 @pytest.fixture
 def capture(tmp_path):
-    packets = [(craft.T0 + 500 * n, craft.frame(1024 + n, src="198.51.100.1")) for n in range(2000)]
+    packets = [(500 * n, craft.frame(1024 + n, src="198.51.100.1")) for n in range(2000)]
     (tmp_path / "flood.pcap").write_bytes(craft.pcap(packets))
     return tmp_path / "flood.pcap"
 
