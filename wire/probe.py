@@ -2,6 +2,7 @@
 
 from kafka import errors
 from kafka.net import KafkaConnectionManager, NetworkSelector
+from kafka.protocol.metadata import MetadataRequest
 
 from wire.connection import Connection
 from wire.errors import ServiceError
@@ -38,6 +39,8 @@ def probe(connection: Connection) -> None:
 async def _open(manager: KafkaConnectionManager, node: str) -> None:
     link = manager.get_connection(node, timeout_ms=TIMEOUT_SECONDS * 1000, refresh_metadata_on_err=False)
     await manager.wait_for(link.init_future, TIMEOUT_SECONDS * 1000)
+    # A port that wants a login hangs up only at the first real request.
+    await manager.wait_for(link.send_request(MetadataRequest(topics=[])), TIMEOUT_SECONDS * 1000)
 
 
 def _explain(connection: Connection, error: errors.KafkaError) -> ServiceError:
@@ -51,11 +54,13 @@ def _explain(connection: Connection, error: errors.KafkaError) -> ServiceError:
         return Refused(f"{where} has a certificate that cannot be trusted: {cause}; check ca_file")
     if "ALERT" in text and ("CERTIFICATE" in text or "UNKNOWN_CA" in text):
         return Refused(f"{where} wants a client certificate that it trusts; check cert_file")
+    if isinstance(error, errors.InvalidReceiveError):
+        return Refused(f"{where} does not answer as Kafka does; if that port needs TLS, set tls or ca_file")
     if "ECONNREFUSED" in text:
         return ServiceError(f"cannot reach {where}: connection refused")
     if "DNS" in text:
         return ServiceError(f"cannot reach {where}: the host name is not known")
     if isinstance(error, errors.KafkaTimeoutError):
         return NoAnswer(f"cannot reach {where}: no answer in {TIMEOUT_SECONDS} s")
-    hint = "is it a TLS port" if connection.encrypted else "does that port need TLS"
+    hint = "is it a TLS port" if "Handshake" in text else "is it stopping, or does it want a login"
     return ServiceError(f"cannot reach {where}: {text.removeprefix('KafkaConnectionError: ')} ({hint}?)")

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -44,13 +44,14 @@ def connect(brokers: str) -> "Connection":
     table = settings.load().get("kafka", {})
     if not isinstance(table, dict):  # `kafka = true` is the option of `demo`
         table = {}
-    from_file = {name.replace("-", "_"): value for name, value in table.items()}
-    for name in list(from_file):
+    given: dict[str, Any] = {name.replace("-", "_"): value for name, value in table.items()}
+    for name in list(given):
         variable = ENVIRONMENT_PREFIX + name.upper().removesuffix("_FILE")
         if os.environ.get(variable) or os.environ.get(f"{variable}_FILE"):
-            del from_file[name]
+            del given[name]
+    given["brokers"] = brokers
     try:
-        return Connection(**from_file | {"brokers": brokers})
+        return Connection(**given)
     except ValidationError as error:
         first = error.errors()[0]
         cause = "unknown setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")

@@ -45,7 +45,7 @@ def fold(flows: Flows, limit: int, *, sliced: bool, local: Sequence[str] = ()) -
     traits = [*_end_traits(ends), _precious(kind), _precious(_hash(columns["src_mac"]))]
     if not sliced:
         traits.append(_precious(_hash(columns["start"] // SECOND, columns["end"] // SECOND)))
-    groups = _group(_hash(period), traits, ~whole, limit - np.count_nonzero(whole))
+    groups = _group(_hash(period), traits, ~whole, limit - int(whole.sum()))
     groups[whole] = np.flatnonzero(whole)
     return _summarise(columns, ends, groups)
 
@@ -132,7 +132,7 @@ def _hash(*columns: NDArray[Any]) -> Keys:
 
 def _prefix_low(high: Keys, low: Keys) -> Keys:
     """The low half of each address's /24, or of its /64 in IPv6."""
-    return (low & ~np.uint64(0xFF)) * (high == 0)
+    return np.where(high, np.uint64(0), low & ~np.uint64(0xFF))
 
 
 def _totals(keys: Keys, weights: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -144,7 +144,7 @@ def _totals(keys: Keys, weights: NDArray[Any] | None = None) -> NDArray[Any]:
 def _outstanding(scores: NDArray[Any], count: int) -> Mask:
     """At most so many, far above the median. Equal scores stand or fall together, as a conversation's records must."""
     ranked = np.sort(scores)
-    return np.greater(scores, max(ranked[-count - 1], 4 * ranked[len(ranked) // 2]))
+    return scores > float(max(ranked[-count - 1], 4 * ranked[len(ranked) // 2]))
 
 
 def _distinct(keys: Keys) -> int:
