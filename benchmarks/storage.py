@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import COST_HEADINGS, measure_call, print_table
+import pyarrow as pa
+
+from benchmarks.harness import COST_HEADINGS, Cost, measure_call, print_table
 from floodmark.console.app import create_app
 from floodmark.console.guard import Guard
 from sinks import notify
 from sinks.archive import Archive
 from sinks.operator import Operator
-from sinks.store import Store
+from sinks.store import Store, schema
+from sinks.store.database import append
 from sinks.verdict_file import VerdictFile
 from tests.sinks.made_up import START, incident, part, status, verdicts
 from tests.sinks.servers import Postgres, web_server
+from wire.codec import encode_event
 from wire.events import Incident
 from wire.times import SECOND, format_time
 from wire.verdicts import Verdicts
@@ -63,11 +67,23 @@ def incident_id(number: int) -> str:
     return f"{number * 0x9E3779B97F4A7C15 % (1 << 64):016x}"  # scattered, as real ones are
 
 
+def load(store: Store, incidents: list[Incident]) -> None:
+    """The rows that Store.write makes, by the bulk path, which saves minutes on a million."""
+    names = ("id", "revision", "site", "live", "host", "direction", "vector", "open")
+    columns = {name: [getattr(each, name) for each in incidents] for name in names}
+    started = [each.started for each in incidents]
+    bodies = pa.array(map(encode_event, incidents), pa.string())
+    history = pa.table({"id": columns["id"], "revision": columns["revision"], "body": bodies})
+    with store.database.writing() as connection:
+        append(connection, schema.incidents, pa.table(columns | {"time": started, "updated": started}))
+        append(connection, schema.history, history)
+
+
 def fill(store: Store, incidents: int, sites: int) -> None:
     """With ten minutes of verdicts for each site, a day for one, and an incident that lasted four hours."""
     made = many_incidents(incidents, sites)
-    while batch := list(itertools.islice(made, 20_000)):
-        store.write(batch)
+    while batch := list(itertools.islice(made, 100_000)):
+        load(store, batch)
     names = [f"site-{n}" for n in range(sites)]
     store.write(map(status, names), [verdicts(site=name) for name in names])
     long = incident("long", ended=True, site="site-7")
@@ -78,14 +94,13 @@ def fill(store: Store, incidents: int, sites: int) -> None:
             connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done by now
 
 
-def time_pages(store: Store, incidents: int, repeats: int = 5) -> list[float]:
-    """Milliseconds of wall time for each page."""
+def time_pages(store: Store, incidents: int, repeats: int = 5) -> list[Cost]:
     web = create_app(store, Operator(store), Guard()).test_client()
 
     def get(page: str) -> None:
         assert web.get(page.format(middle=incident_id(incidents // 2))).status_code == 200
 
-    return [1000 * measure_call(lambda page=page: get(page), repeats=repeats).wall for page in PAGES]
+    return [measure_call(lambda page=page: get(page), repeats=repeats) for page in PAGES]
 
 
 def time_sinks(folder: Path, stores: dict[str, Store], url: str) -> Iterator[list[object]]:
@@ -134,9 +149,12 @@ def main() -> None:
         for location in (Path(scratch, "console.db"), postgres.new_database()):
             with Store(location) as store:
                 fill(store, size.incidents, size.sites)
-                columns.append(time_pages(store, size.incidents))
-        title = f"Console with {size.sites:,} sites and {size.incidents:,} incidents, wall ms"
-        print_table(title, ["Page", "SQLite", "PostgreSQL"], zip(PAGES, *columns, strict=True))
+                costs = time_pages(store, size.incidents)
+                columns += [[1000 * cost.wall for cost in costs], [1000 * cost.cpu for cost in costs]]
+        title = f"Console with {size.sites:,} sites and {size.incidents:,} incidents, in ms"
+        print_table(
+            title, ["Page", "SQLite wall", "CPU", "PostgreSQL wall", "client CPU"], zip(PAGES, *columns, strict=True)
+        )
 
 
 if __name__ == "__main__":

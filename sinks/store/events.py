@@ -39,14 +39,9 @@ def write_events(connection: sa.Connection, events: Iterable[Event], now: str, f
 
 def close_abandoned(connection: sa.Connection, updated_before: str, now: str) -> None:
     """A run that was killed never closes its incidents. Workers resume their live ones, so those are left alone."""
-    incidents, history, sites = schema.incidents, schema.history, schema.sites
-    query = (
-        sa.select(history.c.body)
-        .join(incidents, (incidents.c.id == history.c.id) & (incidents.c.revision == history.c.revision))
-        .join(sites, (sites.c.site == incidents.c.site) & (sites.c.live == incidents.c.live))
-        .where(
-            incidents.c.open == sa.true(), incidents.c.updated < updated_before, ~(sites.c.live & sites.c.from_kafka)
-        )
+    incidents, sites = schema.incidents, schema.sites
+    query = schema.CURRENT.join(sites, (sites.c.site == incidents.c.site) & (sites.c.live == incidents.c.live)).where(
+        schema.IS_OPEN, incidents.c.updated < updated_before, ~(sites.c.live & sites.c.from_kafka)
     )
     if found := [cast(Incident, decode_event(body)) for body in connection.scalars(query.limit(1000))]:
         _write_incidents(connection, [replace(each, revision=each.revision + 1, open=False) for each in found], now)

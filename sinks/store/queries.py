@@ -1,5 +1,6 @@
 """What the command line and the console read. Each query stays on an index, however large the store."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, cast
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 
 from sinks import clock
 from sinks.store import Store
-from sinks.store.schema import history, incidents, maintenance, silences, sites, workers
+from sinks.store.schema import CURRENT, IS_OPEN, history, incidents, maintenance, silences, sites, workers
 from wire.codec import decode_event
 from wire.errors import InputError
 from wire.events import Incident, SiteStatus
@@ -16,7 +17,7 @@ from wire.times import LATEST, format_time, parse_time
 
 State: TypeAlias = Literal["open", "ended", "new", "acknowledged", "benign"]
 _STATES = {
-    "open": incidents.c.open == sa.true(),
+    "open": IS_OPEN,
     "ended": incidents.c.open == sa.false(),
     "new": incidents.c.review.is_(None),
     "acknowledged": incidents.c.review == "acknowledged",
@@ -55,40 +56,63 @@ class SiteSummary:
     maintenance_until: str | None
 
 
-def _current(chosen: Any) -> sa.Select[*tuple[Any, ...]]:
-    latest = (history.c.id == chosen.c.id) & (history.c.revision == chosen.c.revision)
-    return sa.select(history.c.body, chosen.c.review).join_from(chosen, history, latest)
+def _equal(search: Search, *names: str) -> list[Any]:
+    return [incidents.c[name] == value for name in names if (value := getattr(search, name)) is not None]
 
 
-def _matching(search: Search) -> sa.Select[*tuple[Any, ...]]:
-    equal = {name: getattr(search, name) for name in ("site", "host", "vector", "direction", "live")}
-    query = sa.select(incidents).filter_by(**{name: value for name, value in equal.items() if value is not None})
-    if search.state:
-        query = query.where(_STATES[search.state])
+def _of_kind(search: Search) -> list[Any]:
+    return _equal(search, "vector", "direction", "live") + ([_STATES[search.state]] if search.state else [])
+
+
+def _in_period(search: Search) -> list[Any]:
+    conditions = []
     if search.since:
-        query = query.where(incidents.c.time >= format_time(min(max(0, parse_time(search.since)), LATEST)))
+        conditions.append(incidents.c.time >= format_time(min(max(0, parse_time(search.since)), LATEST)))
     if search.before:
         time = sa.select(incidents.c.time).filter_by(id=search.before).correlate(None).scalar_subquery()
-        query = query.where(sa.tuple_(incidents.c.time, incidents.c.id) < sa.tuple_(time, sa.literal(search.before)))
-    return query
+        conditions.append(sa.tuple_(incidents.c.time, incidents.c.id) < sa.tuple_(time, sa.literal(search.before)))
+    return conditions
+
+
+def _kinds(search: Search) -> sa.Executable:
+    """The kinds that match. It hops from each to the next along their index, and tests one incident of each."""
+    first = sa.select(sa.func.min(incidents.c.kind).label("kind"))
+    kinds = first.cte(recursive=True)
+    following = first.where(incidents.c.kind > kinds.c.kind).scalar_subquery()
+    kinds = kinds.union_all(sa.select(following).where(kinds.c.kind.is_not(None)))
+    test = sa.select(sa.and_(*_of_kind(search))).where(incidents.c.kind >= kinds.c.kind).order_by(incidents.c.kind)
+    return sa.select(kinds).where(test.limit(1).scalar_subquery())
 
 
 def latest_incidents(store: Store, search: Search, limit: int) -> list[Stored]:
     """Newest first."""
-    page = _matching(search).order_by(incidents.c.time.desc(), incidents.c.id.desc()).limit(limit).subquery()
-    return _stored(store, _current(page).order_by(page.c.time.desc(), page.c.id.desc()))
+    key = incidents.c.time, incidents.c.id
+    newest_first = [column.desc() for column in key]
+    newest = sa.select(*key).where(*_in_period(search)).limit(limit)
+    place, kind = _equal(search, "site", "host"), _of_kind(search)
+    with store.database.reading() as connection:
+        if place or not kind:
+            found = list(connection.execute(newest.where(*place, *kind).order_by(*newest_first)))
+        else:
+            # Given `kind = ?`, PostgreSQL walks the index by time and hopes. This order only the index by kind has.
+            one_kind = newest.where(incidents.c.kind.in_([sa.bindparam("kind")] * 2))
+            one_kind = one_kind.order_by(incidents.c.kind.desc(), *newest_first)
+            kinds = connection.scalars(_kinds(search)).all()
+            found = [row for each in kinds for row in connection.execute(one_kind, {"kind": each})]
+    page = incidents.c.id.in_([row.id for row in heapq.nlargest(limit, found)])
+    return _stored(store, CURRENT.where(page).order_by(*newest_first))
 
 
 def all_incidents(store: Store, search: Search) -> Iterator[Incident]:
     """Oldest first, without holding them all in memory."""
-    chosen = _matching(search).subquery()
-    query = _current(chosen).order_by(chosen.c.time, chosen.c.id).execution_options(yield_per=1000)
+    query = CURRENT.where(*_equal(search, "site", "host"), *_of_kind(search), *_in_period(search))
     with store.database.reading() as connection:
-        yield from (cast(Incident, decode_event(body)) for body in connection.scalars(query))
+        ordered = query.order_by(incidents.c.time, incidents.c.id).execution_options(yield_per=1000)
+        yield from (cast(Incident, decode_event(body)) for body in connection.scalars(ordered))
 
 
 def find_incident(store: Store, incident_id: str) -> Stored:
-    if found := _stored(store, _current(incidents).where(incidents.c.id == incident_id)):
+    if found := _stored(store, CURRENT.where(incidents.c.id == incident_id)):
         return found[0]
     raise NotFound(f"there is no incident {incident_id!r} in {store.database.name}")
 
@@ -103,7 +127,7 @@ def fleet(store: Store, site: str | None = None) -> list[SiteSummary]:
     """Every site, or one, most urgent first. A name that was both watched live and replayed is listed twice."""
     only = {} if site is None else {"site": site}
     key = incidents.c.site, incidents.c.live
-    counted = sa.select(*key, sa.func.count()).where(_STATES["open"], incidents.c.review.is_distinct_from("benign"))
+    counted = sa.select(*key, sa.func.count()).where(IS_OPEN, incidents.c.review.is_distinct_from("benign"))
     attacks = {(name, live): count for name, live, count in rows(store, counted.filter_by(**only).group_by(*key))}
     until = in_maintenance(store)
     query = sa.select(*sites.c["site", "live", "state", "time", "model_version", "device_count"]).filter_by(**only)

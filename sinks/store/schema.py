@@ -2,7 +2,21 @@
 
 from typing import Any
 
-from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    REAL,
+    BigInteger,
+    Boolean,
+    Column,
+    Computed,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    select,
+    true,
+)
 
 VERSION = 1
 metadata = MetaData()
@@ -17,6 +31,12 @@ def _required(name: str, kind: Any = Text) -> Column[Any]:
 
 
 about = Table("floodmark", metadata, _required("version", Integer), _required("store_id"))
+
+# The columns that have few values, as one. Any search on them is then a short read for each kind that matches.
+_KIND = (
+    "vector || ' ' || direction || CASE WHEN live THEN ' live ' ELSE ' replay ' END"
+    " || CASE WHEN open THEN 'open ' ELSE 'ended ' END || coalesce(review, 'new')"
+)
 
 # Only what is searched by. The rest is in the history, which keeps this table quick to scan.
 incidents = Table(
@@ -33,12 +53,18 @@ incidents = Table(
     _required("open", Boolean),
     _required("updated"),  # by the wall clock
     Column("review", Text),  # acknowledged or benign
+    Column("kind", Text, Computed(_KIND, persisted=True)),
     Index("incidents_by_time", "time", "id"),
-    *(Index(f"incidents_by_{name}", name, "time", "id") for name in ("site", "host", "open", "review")),
-    Index("incidents_by_kind", "vector", "direction", "live", "time", "id"),
+    *(Index(f"incidents_by_{name}", name, "time", "id") for name in ("site", "host", "kind")),
 )
+IS_OPEN = incidents.c.open == true()
+Index("open_incidents", *incidents.c["site", "live", "review"], sqlite_where=IS_OPEN, postgresql_where=IS_OPEN)
 
 history = Table("incident_history", metadata, _key("id"), _key("revision", BigInteger), _required("body"))
+
+CURRENT = select(history.c.body, incidents.c.review).join_from(
+    incidents, history, (history.c.id == incidents.c.id) & (history.c.revision == incidents.c.revision)
+)
 
 sites = Table(
     "sites",

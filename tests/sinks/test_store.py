@@ -1,3 +1,4 @@
+import random
 import sqlite3
 import threading
 import uuid
@@ -95,6 +96,31 @@ def test_searches_and_pages(any_store):
     assert stored(any_store, vector="udp_flood") == []
     page = queries.latest_incidents(any_store, Search(before="i5"), 3)
     assert [each.incident.id for each in page] == ["i4", "i3", "i2"]
+
+
+def test_any_search_by_kind_pages_through_exactly_what_matches(any_store):
+    choose = random.Random(0).choice
+    kinds = {"vector": ["syn_flood", "udp_flood"], "direction": ["inbound", "outbound"], "live": [True, False]}
+    made = [
+        incident(f"{n:02x}", choose([True, False]), started=format_time(START + choose(range(9)) * SECOND))
+        for n in range(60)
+    ]
+    made = [replace(each, **{name: choose(values) for name, values in kinds.items()}) for each in made]
+    any_store.write(made)
+    for each in made[::3]:
+        any_store.acknowledge(each.id)
+    reviewed = {each.id for each in made[::3]}
+    for _ in range(25):
+        wanted = {name: value for name, values in kinds.items() if (value := choose([*values, None])) is not None}
+        state, listed = choose(["open", "ended", "new", "acknowledged", None]), [None]
+        while page := queries.latest_incidents(any_store, Search(**wanted, state=state, before=listed[-1]), 7):
+            listed += [each.incident.id for each in page]
+        assert listed[1:] == [
+            each.id
+            for each in sorted(made, key=lambda each: (each.started, each.id), reverse=True)
+            if wanted.items() <= vars(each).items()
+            and state in (None, "open" if each.open else "ended", "acknowledged" if each.id in reviewed else "new")
+        ]
 
 
 def test_the_fleet_is_listed_most_urgent_first(any_store):
