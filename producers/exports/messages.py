@@ -41,12 +41,14 @@ def parse_message(data: bytes) -> Message | None:
     elif version == V5 and len(data) >= _V5_HEADER.size + _V5_RECORD:
         _, count, uptime, seconds, nanoseconds, sequence, engine, sampling = _V5_HEADER.unpack_from(data)
         size, exported = _V5_HEADER.size + count * _V5_RECORD, seconds * SECOND + nanoseconds // 1000
-        sets = [(FIRST_DATA_SET, data[_V5_HEADER.size : size])] if 0 < count <= 0xFFFF // _V5_RECORD else []
+        if not count or size > len(data):
+            return None  # a DNS message may start with a 5 too, and with no template to check, only its size tells
+        sets = [(FIRST_DATA_SET, data[_V5_HEADER.size : size])]
         # The top two bits of the sampling field are its mode.
-        message = Message(V5, engine, sequence, exported, uptime, sampling & 0x3FFF, sets, size, size <= len(data))
+        message = Message(V5, engine, sequence, exported, uptime, sampling & 0x3FFF, sets, size, True)
     else:
         return None
-    return message if message.sets or (message.whole and version != V5) else None
+    return message if message.sets or message.whole else None
 
 
 def _sets(data: bytes, at: int, end: int, template_sets: tuple[int, int]) -> tuple[list[tuple[int, bytes]], int]:

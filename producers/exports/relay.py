@@ -24,7 +24,7 @@ def relay(listener: socket.socket, stop: int, out: int) -> None:
     os.set_blocking(out, False)
     backlog, dropped = bytearray(), 0
     while True:
-        stopping = stop in select.select([listener, stop], [out] if backlog else [], [])[0]
+        stopping = stop in select.select([listener.fileno(), stop], [out] if backlog else [], [])[0]
         with suppress(BlockingIOError):
             for _ in range(_BURST * _BURST if stopping else _BURST):
                 payload, (host, port, *_) = listener.recvfrom(0xFFFF)

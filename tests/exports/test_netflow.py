@@ -228,9 +228,10 @@ def test_sequence_gaps_are_counted(version, sequences, missing):
     assert tally.skipped == ({losses.MISSING[version]: missing} if missing else {})
 
 
-def test_what_stands_before_damage_is_kept():
+def test_what_stands_before_damage_is_kept_and_other_protocols_are_not_misread():
     tally, record = Tally(), data(BASIC, [basic()])
-    assert len(decoded(ipfix(template(BASIC), record, record)[:-5], b"\x12\x34 a DNS query", tally=tally)) == 1
+    dns_query = b"\x00\x05\x01\x00" + b"a" * 200
+    assert len(decoded(ipfix(template(BASIC), record, record)[:-5], dns_query, tally=tally)) == 1
     assert tally.skipped == {losses.DAMAGED: 1, losses.FOREIGN: 1}
 
 
