@@ -60,7 +60,8 @@ def watch(worker, seconds, began):
             now[name] - before[name] for name in ("time", CPU, MESSAGES, "floodmark_checkpoint_bytes_total")
         )
         models, memory = now.get("floodmark_training_seconds_count", 0), now["process_resident_memory_bytes"] / 1e6
-        load = [messages / wall, f"{cpu / wall:.0%}", 1000 * cpu / messages, int(now.get(LAG, 0))]
+        scored = messages - now.get(LAG, 0) + before.get(LAG, 0)
+        load = [scored / wall, f"{cpu / wall:.0%}", 1000 * cpu / max(scored, 1), int(now.get(LAG, 0))]
         yield [now["time"] - began, *load, memory, saved / wall / 1e6, int(models)]
         before = now
 
@@ -93,7 +94,7 @@ def main():
         wait_until_scored(brokers, timeout=1800)
         sending = thread.submit(sites.keep_sending, stop)
         try:
-            load = ["Messages/s", "Share of a core", "CPU ms per message", "Lag"]
+            load = ["Messages scored/s", "Share of a core", "CPU ms per message", "Lag"]
             print_table(
                 f"One worker, {options.sites:,} live sites of {len(FLEET)} devices",
                 ["Seconds since warm-up ended", *load, "Memory MB", "Checkpoints MB/s", "Models trained"],

@@ -75,6 +75,11 @@ class Lane:
         return self._awaited is not None and not self._awaited.done()
 
     @property
+    def interrupted(self) -> bool:
+        """Its turn ended in the middle of a job."""
+        return self._steps is not None and not self.parked
+
+    @property
     def hungry(self) -> bool:
         """It has left messages in Kafka, and now has room for them."""
         return self.inbox.missing_from is not None and self.inbox.bytes < INBOX_BYTES // 2 and not self.parked
@@ -104,10 +109,14 @@ class Lane:
         while self.has_work and not self.parked and time.perf_counter() < deadline:
             self._step()
 
+    def finish_job(self) -> None:
+        while self.interrupted:
+            self._step()
+
     def tend(self, listened: float, *, hurry: bool) -> None:
         """The chores that time brings. `listened` is for how long, since the last call, records could have come."""
-        while hurry and self._steps and not self.parked:
-            self._step()
+        if hurry:
+            self.finish_job()
         self._reporter.flush_if_due()
         self._quiet_seconds += 0 if self.has_work else listened
         bookmark = self.bookmark
@@ -124,13 +133,13 @@ class Lane:
         self._reporter.close()
 
     def _step(self) -> None:
-        started = time.perf_counter()
+        started = time.thread_time()
         self._steps = self._steps or (self._apply_control() if self.controls else self._score(self.inbox.take()))
         try:
             self._awaited = next(self._steps)
         except StopIteration:
             self._steps = self._awaited = None
-        self._unsaved_work += time.perf_counter() - started
+        self._unsaved_work += time.thread_time() - started
         if self._urgent or self._unsaved_work > WORK_PER_SAVE * max(self._save_cost, MIN_SAVE_COST):
             self._save(at_once=True)
 
@@ -205,9 +214,9 @@ class Lane:
         if self._steps or self._site is None:
             self._urgent = self._site is not None  # then as soon as the job is done
             return
-        started = time.perf_counter()
+        started = time.thread_time()
         self._reporter.flush()
         self._reporter.statuses(self._site.status(), silent=self.bookmark.silent)
         self._staging.add(self.name, Entry(deepcopy(self.bookmark), self._site.snapshot()), at_once=at_once)
-        self._save_cost, self._unsaved_work = time.perf_counter() - started, 0.0
+        self._save_cost, self._unsaved_work = time.thread_time() - started, 0.0
         self._unsaved_from, self._urgent = None, False

@@ -24,6 +24,7 @@ from wire.kafka import partition_for
 FETCH_MS = 40  # the broker gathers records for this long, since each fetch costs kafka-python a millisecond
 SCORING_SECONDS = 0.05  # between reads
 MAX_QUEUED_BYTES = 256 << 20
+MAX_INTERRUPTED = 4  # sites left in the middle of a batch, since each holds megabytes of working memory
 STOP_SECONDS = 15
 
 _CONTROLS = TopicPartition(topics.CONTROL, 0)
@@ -120,8 +121,13 @@ class Worker:
         """Each busy site gets at most one turn between reads, so a loud one cannot keep the reader from the rest."""
         busy = self._context.busy
         deadline = time.perf_counter() + SCORING_SECONDS
+        interrupted = {lane for lane in busy if lane.interrupted}
         for lane in list(busy):
             lane.work()
+            if lane.interrupted and lane not in interrupted and len(interrupted) >= MAX_INTERRUPTED:
+                lane.finish_job()
+            elif lane.interrupted:
+                interrupted.add(lane)
             del busy[lane]
             if lane.has_work:
                 busy[lane] = None

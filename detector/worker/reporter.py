@@ -17,7 +17,7 @@ from wire.times import format_time
 from wire.verdicts import VERDICT, Verdicts
 
 VERDICTS_PER_MESSAGE = 900_000 // VERDICT.itemsize
-VERDICT_SECONDS = 5  # the longest that verdicts wait for others to share a message with
+VERDICT_SECONDS = 10  # the longest that verdicts wait for others to share a message with
 
 log = logging.getLogger(__name__)
 

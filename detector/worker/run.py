@@ -1,5 +1,6 @@
 """Keep a worker running until it is told to stop, through whatever Kafka does."""
 
+import importlib
 import logging
 import threading
 from collections.abc import Callable
@@ -14,11 +15,9 @@ from detector.worker.context import Context, Settings
 from detector.worker.loop import Worker
 from detector.worker.outbox import Outbox
 from wire import kafka, topics
-from wire.batch import Batch, Chunk, Origin
 from wire.errors import ServiceError
+from wire.json_records import decode_records
 from wire.probe import Refused
-from wire.records import new_flows
-from wire.times import SECOND
 
 RETRY_SECONDS = 2
 
@@ -61,7 +60,10 @@ def _prepare_topics(settings: Settings) -> tuple[int, dict[str, str]]:
 
 
 def _warm_up() -> None:
-    """Loading the compiled kernels takes seconds, which are better spent before this worker is given any sites."""
-    origin = Origin("warm-up", "warm-up", "", live=True)
-    batch = Batch(origin, 0, Chunk(new_flows(1), sliced=True, watermark=SECOND))
-    list(Site(origin.site, "autoencoder", train_now).process(batch))
+    """Whatever is compiled or imported on first use takes seconds, which must not pass while sites are waiting."""
+    for module in ("river.drift", "river.stats", "detector.rows"):
+        importlib.import_module(module)
+    site = Site("warm-up", "autoencoder", train_now)
+    batches, _ = decode_records(site.name, [b'{"start": 1, "src": "10.0.0.1", "dst": "10.0.0.2", "protocol": 17}'])
+    for batch in batches:
+        list(site.process(batch))
