@@ -1,5 +1,6 @@
 """Measure commands and functions several times, and print the medians as Markdown tables."""
 
+import math
 import os
 import platform
 import resource
@@ -18,6 +19,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 # Linux starts a child's peak memory at its parent's size, so commands are started from a process that is small.
 _LAUNCHER = """
+import math
 import os, sys, time
 started = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
@@ -39,7 +41,7 @@ class Cost:
 
     def cells(self) -> list[str]:
         """For a table, under `COST_HEADINGS`."""
-        return [f"{self.cpu:.3f}", f"{self.wall:.3f}", f"{self.memory:,.0f}"]
+        return [f"{self.cpu:.3f}", f"{self.wall:.3f}", _cell(self.memory)]
 
 
 COST_HEADINGS = ["CPU s", "Wall s", "Peak MB"]
@@ -92,5 +94,7 @@ def _medians(costs: Iterable[Cost]) -> Cost:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
+        if math.isnan(value):
+            return "-"
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{value:,}" if isinstance(value, int) else str(value)

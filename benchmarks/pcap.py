@@ -1,0 +1,134 @@
+"""From a capture to incidents, beside programs that only meter flows.
+
+python -m benchmarks.pcap [CAPTURE...]
+
+Without captures, it makes two: a simulated site's mixed traffic, and a SYN flood from spoofed addresses.
+"""
+
+import os
+import shutil
+import socket
+import struct
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import COST_HEADINGS, FLOODMARK, Cost, measure_call, measure_command, print_table
+from floodmark.demo.habits import Habit, Step
+from floodmark.demo.simulator import PERIOD, Episode, SimulatedSite
+from floodmark.demo.sites import LAYOUTS, RECORDING_START
+from floodmark.scanning import scan
+from producers import files
+from producers.tally import Tally
+from wire.records import SYN, TCP, UDP, Flows
+from wire.times import SECOND
+
+REPEATS = 3
+NFSTREAM = "import sys, nfstream; sum(1 for _ in nfstream.NFStreamer(sys.argv[1], n_meters=1, n_dissections=0))"
+
+# A pcap record with the Ethernet, IPv4 and TCP headers of a packet. UDP's length lies where TCP's sequence starts.
+_RECORD = np.dtype(
+    {
+        "names": "seconds micros kept wire mac ethertype version length protocol src dst sport dport size flags".split(),
+        "formats": "<u4 <u4 <u4 <u4 >u4 >u2 u1 >u2 u1 >u4 >u4 >u2 >u2 >u2 >u2".split(),
+        "offsets": [0, 4, 8, 12, 24, 28, 30, 32, 39, 42, 46, 50, 52, 54, 62],
+        "itemsize": 70,
+    }
+)
+
+
+def mixed(minutes: int = 30) -> Iterator[Flows]:
+    """54 devices, with three floods and a download in the last third."""
+    devices = [device for layout in LAYOUTS for device in layout.devices] * 3
+    episodes = [episode for layout in LAYOUTS for episode in layout.episodes]
+    timed = [each._replace(device=number, start=each.start + 1200) for number, each in enumerate(episodes)]
+    return _traffic(SimulatedSite("mixed", 1, devices, RECORDING_START, timed), minutes)
+
+
+def spoofed(minutes: int = 1) -> Iterator[Flows]:
+    flood = Habit((Step(0, False, SYN, 1, 60),), 1 / 30_000, TCP, "64.0.0.0/3", None, 80)
+    site = SimulatedSite("spoofed", 1, ["plug"], RECORDING_START, [Episode(0, "", (flood,), 0, 60 * minutes)])
+    return _traffic(site, minutes)
+
+
+def _traffic(site: SimulatedSite, minutes: int) -> Iterator[Flows]:
+    for start in range(site.origin, site.origin + minutes * PERIOD, PERIOD):
+        yield site.between(start, start + PERIOD).records
+
+
+def write_capture(path: Path, traffic: Iterable[Flows]) -> Path:
+    with path.open("wb") as file:
+        file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65_535, 1))
+        for flows in traffic:
+            each = np.repeat(flows, flows["packets"].astype(int))
+            times = np.random.default_rng(0).integers(each["start"], each["end"] + 1)
+            out = np.zeros(len(each), _RECORD)
+            out["seconds"], out["micros"] = np.divmod(times, SECOND)
+            out["kept"], out["wire"] = 54, each["bytes"] // each["packets"]
+            out["mac"], out["ethertype"], out["version"] = each["src_mac"], 0x0800, 0x45
+            out["length"], out["protocol"] = out["wire"] - 14, each["protocol"]
+            out["src"], out["dst"] = each["src_low"], each["dst_low"]
+            out["sport"], out["dport"] = each["src_port"], each["dst_port"]
+            out["size"] = np.where(each["protocol"] == UDP, out["wire"] - 34, 0)
+            out["flags"] = each["tcp_flags"].astype(int) | 5 << 12
+            out.view("V70").take(np.argsort(times, kind="stable")).tofile(file)
+    return path
+
+
+def peer_commands(scratch: Path, port: int) -> dict[str, list[object]]:
+    """Each takes a capture as its last word. They export to a socket of ours on loopback, or to files."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    softflowd, nfpcapd = (shutil.which(name, path=path) for name in ("softflowd", "nfpcapd"))
+    export = ["-d", "-v", "9", "-n", f"127.0.0.1:{port}", "-p", scratch / "pid", "-c", "none"]
+    commands = {
+        "softflowd": softflowd and [softflowd, *export, "-r"],
+        "nfpcapd": nfpcapd and [nfpcapd, "-w", scratch, "-r"],
+        "nfstream": find_spec("nfstream") and [sys.executable, "-c", NFSTREAM],
+    }
+    for name in (name for name, command in commands.items() if not command):
+        print(f"{name} is not installed, and is left out")
+    return {name: command for name, command in commands.items() if command}
+
+
+def compare(capture: Path, tiny: Path, peers: dict[str, list[object]]) -> None:
+    deque(files.read([capture], tally := Tally()), 0)
+    theirs = {}
+    for name, command in peers.items():
+        repeats = 1 if name == "nfstream" else REPEATS  # it takes minutes on a flood
+        start_up = measure_command([*command, tiny], repeats=REPEATS)
+        theirs[name] = measure_command([*command, capture], repeats=repeats).beyond(start_up)
+    whole = measure_command([*FLOODMARK, "scan", capture], repeats=REPEATS)
+    metering = measure_call(lambda: deque(files.read([capture], Tally()), 0))
+    warm = measure_call(lambda: deque(scan([capture]), 0))
+    ours = {
+        "floodmark, to flows": Cost(metering.cpu, metering.wall, float("nan")),
+        "floodmark, to incidents": Cost(warm.cpu, warm.wall, whole.memory),
+        "`floodmark scan`, start-up included": whole,
+    }
+    packets, fastest = tally.read["packets"], min((cost.cpu for cost in theirs.values()), default=float("nan"))
+    rows = [[name, *cost.cells(), packets / cost.cpu, fastest / cost.cpu] for name, cost in (ours | theirs).items()]
+    print_table(
+        f"{capture.name}: {packets:,} packets, start-up apart",
+        ["", *COST_HEADINGS, "Packets per CPU s", "Times the fastest peer"],
+        rows,
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, socket.socket(type=socket.SOCK_DGRAM) as collector:
+        collector.bind(("127.0.0.1", 0))
+        scratch = Path(folder)
+        peers = peer_commands(scratch, collector.getsockname()[1])
+        tiny = write_capture(scratch / "tiny.pcap", [next(mixed())[:10]])
+        made = (write_capture(scratch / f"{make.__name__}.pcap", make()) for make in (mixed, spoofed))
+        for capture in [Path(name) for name in sys.argv[1:]] or made:
+            compare(capture, tiny, peers)
+
+
+if __name__ == "__main__":
+    main()
