@@ -33,12 +33,13 @@ NFSTREAM = "import sys, nfstream; sum(1 for _ in nfstream.NFStreamer(sys.argv[1]
 
 # A pcap record with the Ethernet, IPv4 and TCP headers of a packet. UDP's length lies where TCP's sequence starts.
 _RECORD = np.dtype(
-    {
-        "names": "seconds micros kept wire mac ethertype version length protocol src dst sport dport size flags".split(),
-        "formats": "<u4 <u4 <u4 <u4 >u4 >u2 u1 >u2 u1 >u4 >u4 >u2 >u2 >u2 >u2".split(),
-        "offsets": [0, 4, 8, 12, 24, 28, 30, 32, 39, 42, 46, 50, 52, 54, 62],
-        "itemsize": 70,
-    }
+    [
+        *((name, "<u4") for name in ("seconds", "micros", "kept", "wire")),
+        *(("link", "V8"), ("mac", ">u4"), ("ethertype", ">u2")),
+        *(("version", "u1"), ("tos", "u1"), ("length", ">u2"), ("fragment", "V5"), ("protocol", "u1")),
+        *(("checksum", "V2"), ("src", ">u4"), ("dst", ">u4")),
+        *(("sport", ">u2"), ("dport", ">u2"), ("size", ">u2"), ("sequence", "V6"), ("flags", ">u2"), ("rest", "V6")),
+    ]
 )
 
 
@@ -76,7 +77,7 @@ def write_capture(path: Path, traffic: Iterable[Flows]) -> Path:
             out["sport"], out["dport"] = each["src_port"], each["dst_port"]
             out["size"] = np.where(each["protocol"] == UDP, out["wire"] - 34, 0)
             out["flags"] = each["tcp_flags"].astype(int) | 5 << 12
-            out.view("V70").take(np.argsort(times, kind="stable")).tofile(file)
+            out.take(np.argsort(times, kind="stable")).tofile(file)
     return path
 
 
