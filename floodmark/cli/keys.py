@@ -1,5 +1,6 @@
 """`floodmark keys`, and the Kafka settings that every command shares."""
 
+import difflib
 import os
 import secrets
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,6 +42,7 @@ def connect(brokers: str) -> "Connection":
 
     from wire.connection import ENVIRONMENT_PREFIX, Connection
 
+    _check_variables([ENVIRONMENT_PREFIX + name.upper() for name in Connection.model_fields])
     table = settings.load().get("kafka", {})
     if not isinstance(table, dict):  # `kafka = true` is the option of `demo`
         table = {}
@@ -56,3 +58,13 @@ def connect(brokers: str) -> "Connection":
         first = error.errors()[0]
         cause = "unknown setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
         raise InputError(": ".join(["Kafka settings", *map(str, first["loc"]), cause])) from None
+
+
+def _check_variables(known: list[str]) -> None:
+    """A slip here would silently turn a protection off. Names far from ours may be Kubernetes' service variables."""
+    for name, value in os.environ.items():
+        if name.upper() in known:
+            if "SIGNING_SECRET" in name and not value:
+                raise InputError(f"{name} is empty; unset it to accept unsigned records")
+        elif meant := difflib.get_close_matches(name, known, 1, cutoff=0.95):
+            raise InputError(f"{name} is not a setting; did you mean {meant[0]}?")

@@ -4,6 +4,7 @@ import hashlib
 import re
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Event
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -24,10 +25,12 @@ class Uplink:
 
     A live batch never waits, and what is unsent at the end stays in the spool for the next start. A replay loses
     nothing: `send` waits for room, and leaving the block waits for the broker or raises ServiceError.
+    Once `stop` is set, it waits only a few seconds for a broker that is away.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, stop: Event | None = None) -> None:
         self._connection = connection
+        self._stop = stop or Event()
         self._couriers: dict[bool, Courier] = {}
         self._throttles = WeakKeyDictionary[Origin, Throttle]()  # each lasts as long as its run
         self._cleanup = ExitStack()
@@ -77,7 +80,7 @@ class Uplink:
         if live not in self._couriers:
             # A replay that was cut short is run again from its files, so its spool is not kept.
             spool = Spool(spool_path(self._connection) if live else None, self._connection.spool_megabytes << 20)
-            self._couriers[live] = Courier(self._connection, Outbox(spool, live=live))
+            self._couriers[live] = Courier(self._connection, Outbox(spool, live=live), self._stop)
             self._cleanup.callback(self._couriers[live].close)
         return self._couriers[live]
 

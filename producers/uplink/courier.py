@@ -17,7 +17,7 @@ from wire.probe import Refused
 
 FIRST_PATIENCE_SECONDS = 40  # for a broker that has never answered, whose address may be mistyped
 PATIENCE_SECONDS = 600
-LIVE_STOP_SECONDS = 5
+STOP_SECONDS = 5
 MAX_RETRY_SECONDS = 2
 _TICK = 0.2
 log = logging.getLogger(__name__)
@@ -26,15 +26,16 @@ log = logging.getLogger(__name__)
 class Courier:
     """A live courier outlasts any outage. A replay's raises ServiceError when its patience is over."""
 
-    def __init__(self, connection: Connection, outbox: Outbox) -> None:
+    def __init__(self, connection: Connection, outbox: Outbox, interrupted: threading.Event) -> None:
         self._connection = connection
         self._outbox = outbox
+        self._interrupted = interrupted
         self._link: Link | None = None
         self._reached = False
         self._progress = time.monotonic()  # when the outbox last shrank or was empty
         self._trouble: str | None = None
         self._fatal: Exception | None = None
-        self._stop = threading.Event()
+        self._closed = threading.Event()
         for task in (self._deliver, self._spill):
             threading.Thread(target=self._guard, args=[task], name="uplink", daemon=True).start()
 
@@ -46,14 +47,14 @@ class Courier:
 
     def finish(self) -> None:
         """Wait for the broker. A live producer waits only briefly, since its spool is kept."""
-        deadline = time.monotonic() + LIVE_STOP_SECONDS if self._outbox.live else float("inf")
+        deadline = time.monotonic() + STOP_SECONDS if self._outbox.live else float("inf")
         with _spool_errors():
             while not self._outbox.wait_until_empty(_TICK) and time.monotonic() < deadline:
                 self._check()
 
     def close(self) -> None:
         """The threads are not waited for: one may be held up by a dead network, and it has nothing left to save."""
-        self._stop.set()
+        self._closed.set()
         self._disconnect()
         outbox = self._outbox
         with _spool_errors():
@@ -69,6 +70,8 @@ class Courier:
         if self._fatal:
             raise self._fatal
         patience = self._connection.patience_seconds or (PATIENCE_SECONDS if self._reached else FIRST_PATIENCE_SECONDS)
+        if self._interrupted.is_set():
+            patience = STOP_SECONDS
         if not self._outbox.live and time.monotonic() - self._progress > patience:
             cause = self._trouble or f"Kafka at {self._connection.brokers} does not answer"
             raise ServiceError(f"{cause}; gave up after {patience:g} s, so the replay is incomplete")
@@ -80,22 +83,22 @@ class Courier:
             self._fatal = error
 
     def _spill(self) -> None:
-        while not self._stop.wait(_TICK):
+        while not self._closed.wait(_TICK):
             self._outbox.spill(MEMORY_SECONDS - _TICK)
 
     def _deliver(self) -> None:
         pause = _TICK
         try:
-            while not self._stop.is_set():
+            while not self._closed.is_set():
                 try:
                     with self._outbox.window(1) as window:
                         self._send(window)
                     self._progress, pause = time.monotonic(), _TICK
                 except FloodmarkError as error:
-                    if self._stop.is_set():
+                    if self._closed.is_set():
                         return
                     self._note_failure(error)
-                    self._stop.wait(pause)
+                    self._closed.wait(pause)
                     pause = min(2 * pause, MAX_RETRY_SECONDS)
         finally:
             self._disconnect()

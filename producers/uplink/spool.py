@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import shutil
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -13,6 +14,7 @@ from wire.errors import InputError
 FORMAT_VERSION = 1
 _PAGE_BYTES = 4096
 _LOG_BYTES = 1 << 20
+_RESERVE_BYTES = 16 << 20  # left free: on a full disk SQLite cannot even delete
 _TABLE = """CREATE TABLE IF NOT EXISTS messages (
     id INTEGER PRIMARY KEY AUTOINCREMENT, site TEXT, records INTEGER, signature BLOB, body BLOB
 )"""
@@ -38,6 +40,7 @@ class Spool:
         try:
             if path:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                cap_bytes = min(cap_bytes, _room(path))
             with self.exclusive("open"):
                 self._database = self._open(cap_bytes)
         except (OSError, sqlite3.Error) as error:
@@ -116,6 +119,11 @@ class Spool:
 
     def _number(self, query: str) -> int:
         return int(self._database.execute(query).fetchone()[0])
+
+
+def _room(path: Path) -> int:
+    used = path.stat().st_size if path.exists() else 0
+    return max(used + shutil.disk_usage(path.parent).free - _RESERVE_BYTES, _LOG_BYTES)
 
 
 def _damaged(path: Path) -> bool:

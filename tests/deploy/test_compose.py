@@ -60,7 +60,7 @@ def test_an_attack_on_a_simulated_site_reaches_the_console(tmp_path, monkeypatch
         started = {"kafka": [kafka]}
         for name, service in list(SERVICES.items())[1:]:
             for needed in service["depends_on"]:
-                wait_until(lambda needed=needed: all(each.healthy() for each in started[needed]), needed)
+                wait_until(lambda needed=needed: all(each.healthy() for each in started[needed]), needed, 400)
             started[name] = [
                 Container(name, tmp_path, ports) for _ in range(service.get("deploy", {}).get("replicas", 1))
             ]

@@ -99,6 +99,19 @@ def test_a_wrong_setting_is_named_without_its_secret(configure, table, cause):
     assert PASSWORD not in str(caught.value)
 
 
+def test_a_slip_in_the_environment_does_not_turn_signing_off(monkeypatch):
+    for name in ("PORT", "SERVICE_HOST", "PORT_9092_TCP"):
+        monkeypatch.setenv(f"FLOODMARK_KAFKA_{name}", "from a Kubernetes service")
+    connect("kafka")
+    monkeypatch.setenv("FLOODMARK_KAFKA_SIGNING_SECRET", "")
+    with pytest.raises(InputError, match="is empty"):
+        connect("kafka")
+    monkeypatch.delenv("FLOODMARK_KAFKA_SIGNING_SECRET")
+    monkeypatch.setenv("FLOODMARK_KAFKA_SIGING_SECRET", "x")
+    with pytest.raises(InputError, match="did you mean FLOODMARK_KAFKA_SIGNING_SECRET"):
+        connect("kafka")
+
+
 @pytest.mark.parametrize("brokers", ["", "a:b", "a:99999", "a:1,", "kafka://farm:hunter2@a:9092"])
 def test_a_wrong_address_is_refused(brokers):
     with pytest.raises(InputError, match="must be HOST:PORT") as caught:

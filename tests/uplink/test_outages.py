@@ -72,7 +72,7 @@ def disk_use(folder):
 
 @pytest.fixture(autouse=True)
 def quick_stop(monkeypatch):
-    monkeypatch.setattr(courier, "LIVE_STOP_SECONDS", 0.5)
+    monkeypatch.setattr(courier, "STOP_SECONDS", 0.5)
 
 
 def test_each_batch_arrives_once_in_its_sites_partition(brokers, tmp_path):
@@ -155,6 +155,14 @@ def test_a_replay_gives_up_on_a_broker_that_never_answers():
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(ServiceError, match=f"cannot reach Kafka at {address}: connection refused; gave up after 1 s"):
         send(Connection(brokers=address, patience_seconds=1), batches(3, live=False))
+
+
+def test_a_replay_that_is_told_to_stop_does_not_wait_out_an_outage():
+    stop = threading.Event()
+    connection = Connection(brokers=f"127.0.0.1:{free_port()}", patience_seconds=3600)
+    with pytest.raises(ServiceError, match="incomplete"), Uplink(connection, stop) as uplink:
+        uplink.send(next(batches(1, live=False)))
+        stop.set()
 
 
 def test_a_replay_fails_if_its_last_batch_is_not_acknowledged(broker):

@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -45,6 +46,12 @@ def test_a_newer_spool_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="version 2"):
         Spool(path, CAP)
     assert path.read_bytes() == before
+
+
+def test_a_spool_leaves_room_on_a_small_disk(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=18 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert 1 << 20 < filled(tmp_path / "spool.db", 400).stat().st_size <= 2 << 20
 
 
 def test_a_folder_that_cannot_be_made_names_the_setting(tmp_path):
