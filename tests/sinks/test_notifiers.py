@@ -181,6 +181,7 @@ def test_a_dead_notifier_holds_up_no_other_and_catches_up(tmp_path, web):
             sink.write([incident(ended=True)])
             wait_until(lambda: len(web.requests) == 2)
             dead.status = 200
+            wait_until(lambda: dead.requests)
         assert changes(dead) == changes(web) == [("a1", "opened"), ("a1", "closed")]
 
 

@@ -1,5 +1,6 @@
 """`floodmark sink` on a real broker."""
 
+import time
 from contextlib import closing
 
 from pyarrow import parquet
@@ -58,14 +59,15 @@ def test_nothing_is_lost_or_doubled_when_postgresql_and_then_the_sink_crash(brok
 
 
 def test_each_notifier_has_its_own_position_and_a_new_one_skips_old_alerts(brokers, start, store, web):
-    send(brokers, topics.ALERTS, encode_event(incident("last year")), timestamp_ms=1000)
+    send(brokers, topics.ALERTS, encode_event(incident("hours old")), timestamp_ms=int(time.time() - 7200) * 1000)
     send(brokers, topics.ALERTS, encode_event(incident("brief", ended=True)))
     with web_server() as dead:
         dead.status = 503
         env = {"FLOODMARK_NOTIFY_SLACK_URL": web.url, "FLOODMARK_NOTIFY_OPS_URL": dead.url}
         env |= {"FLOODMARK_NOTIFY_OPS_KIND": "slack"}
         sink = start("sink", "--brokers", brokers, "--store", store.database.name, env=env)
-        wait_until(lambda: web.requests and dead.refused > 1 and len(ask(store, "SELECT id FROM incidents")) == 2)
+        wait_until(lambda: web.requests and dead.refused > 1, "the notifiers")
+        wait_until(lambda: len(ask(store, "SELECT id FROM incidents")) == 2, "the store")
         sink.stop()
         assert "s3cret" not in sink.output
 
@@ -74,7 +76,7 @@ def test_each_notifier_has_its_own_position_and_a_new_one_skips_old_alerts(broke
         wait_until(lambda: dead.requests)
         sink.stop()
     assert [request.json for request in web.requests] == [request.json for request in dead.requests]
-    assert "brief" in str(web.requests[0].json) and "last year" not in str(web.requests[0].json)
+    assert "brief" in str(web.requests[0].json) and "hours old" not in str(web.requests[0].json)
 
 
 def test_the_sink_outlasts_a_restart_of_the_broker(broker, start, store):
