@@ -8,7 +8,7 @@ from wire.records import Matrix
 
 # BLAS rounds differently with the shape of a product, and with a row's place in one of more than 8 rows.
 _BLOCK = 8
-PIECE = 64 * _BLOCK  # rows to work on at a time, so that they stay in the processor's cache
+PIECE = 128 * _BLOCK  # rows to work on at a time, so that they stay in the processor's cache
 
 
 def in_blocks(function: Callable[[Matrix], Matrix], rows: Matrix) -> Matrix:

@@ -134,9 +134,11 @@ def load_model(name: str | Path) -> "str | Model":
     if isinstance(name, str) and name in ALGORITHMS:
         return name
     try:
-        if Path(name).stat().st_size > MAX_FILE_BYTES:
+        with Path(name).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise InputError(f"not a model: larger than {MAX_FILE_BYTES >> 20} MiB")
-        return Model.from_bytes(Path(name).read_bytes())
+        return Model.from_bytes(data)
     except OSError as error:
         raise InputError(f"{name}: not one of {', '.join(ALGORITHMS)}, nor a model file ({error.strerror})") from None
     except InputError as error:
@@ -145,6 +147,8 @@ def load_model(name: str | Path) -> "str | Model":
 
 def save_model(model: Model, path: Path) -> None:
     """An older file stays whole until the new one is."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: cannot write the model: this is a folder or a device")
     partial = path.parent / f".{path.name}.partial"
     try:
         partial.write_bytes(model.to_bytes())

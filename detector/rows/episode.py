@@ -12,10 +12,10 @@ from detector.model import Model
 from detector.rows.hosts import CONTEXT
 from detector.stream import StreamName
 from wire.addresses import format_address
-from wire.events import Incident, Lesson, Reason, Share
+from wire.events import Direction, Incident, Lesson, Reason, Share
 from wire.records import Matrix
 from wire.times import format_time
-from wire.verdicts import DIRECTIONS
+from wire.verdicts import OUTBOUND
 
 # A suspicious row.
 HIT = np.dtype([("context", CONTEXT), ("position", "i8"), ("score", "f4"), ("crowding", "f4")], align=True)
@@ -32,7 +32,7 @@ class Episode:
 
     id: str
     host: str | None
-    direction: int
+    direction: Direction
     inferred: bool
     first: int
     started: int
@@ -72,7 +72,7 @@ class Episode:
             live=name.live,
             host=self.host,
             inferred=self.inferred,
-            direction="outbound" if DIRECTIONS[self.direction] == "outbound" else "inbound",
+            direction=self.direction,
             vector="anomaly",
             started=_spelled(self.started),
             detected=_spelled(self.detected),
@@ -106,9 +106,9 @@ def open_episode(
     """From the rows that open it. With `named`, they all have one host and direction."""
     first, times = hits["context"][0], hits["context"]["time"]
     host = format_address(first["host_high"], first["host_low"]) if named else None
-    direction, position = int(first["direction"]) if named else 0, int(hits["position"][0])
-    usual = model.scaler.usual()
-    values = np.where(np.isfinite(values), values, usual)
+    direction: Direction = "outbound" if named and first["direction"] == OUTBOUND else "inbound"
+    position = int(hits["position"][0])
+    values = np.where(np.isfinite(values), values, model.scaler.usual())  # JSON has no NaN
     return Episode(
         id=name.incident_id(host, direction, position, int(first["time"]), zlib.crc32(values.tobytes())),
         host=host,

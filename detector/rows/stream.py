@@ -36,6 +36,7 @@ PLAN = Plan(
     ordered=True,
 )
 Context = NDArray[np.void]
+_PLAIN_STATE = ("position", "time", "rebaselined", "counters", "clock", "vouched", "lessons")
 
 
 class RowStream:
@@ -45,6 +46,7 @@ class RowStream:
         self.name, self._model, self._trainer = name, model, trainer
         self._position = 0  # of the next verdict
         self._time = 0
+        self._rebaselined = False  # then even a model from a file is forgotten
         self._counters = dict.fromkeys(("rows", "suspicious rows", "rows not scored", "rows taken as normal"), 0)
         self._held: list[tuple[Matrix, Context]] | None
         self._forget()
@@ -54,8 +56,7 @@ class RowStream:
         assert isinstance(rows, Rows)
         if not len(rows):
             return
-        given = self._model.columns if isinstance(self._model, Model) else standard_order(rows.columns)
-        columns = self.learner.columns if self.learner else given
+        columns = self._columns_for(rows)
         values = rows.values[:, bind(rows.columns, columns)]
         learner = self.learner or self._start(columns)
         if batch.baseline:
@@ -88,6 +89,7 @@ class RowStream:
 
     def rebaseline(self) -> Output:
         closed = list(self._tracker.finish(self.learner)) if self.learner else []
+        self._rebaselined = True
         self._forget()
         return Output(closed)
 
@@ -134,9 +136,15 @@ class RowStream:
         unaided = isinstance(self._model, str) and not self.name.live
         self._held = [] if unaided else None
 
+    def _columns_for(self, rows: Rows) -> tuple[str, ...]:
+        if self.learner:
+            return self.learner.columns
+        return self._model.columns if isinstance(self._model, Model) else standard_order(rows.columns)
+
     def _start(self, columns: tuple[str, ...]) -> Learner:
         name = self.name
-        learner = self.learner = Learner(columns, self._model, self._trainer, PLAN, site=name.site, live=name.live)
+        model = self._model.kind if self._rebaselined and isinstance(self._model, Model) else self._model
+        learner = self.learner = Learner(columns, model, self._trainer, PLAN, site=name.site, live=name.live)
         self._tracker = Tracker(name, len(columns))
         if learner.model:
             learner.postpone(PLAN.longest_wait)
@@ -219,6 +227,3 @@ class RowStream:
         if self._current is None or self._current.model is not learner.model:
             self._current = Judge(learner.model)
         return self._current
-
-
-_PLAIN_STATE = ("position", "time", "counters", "clock", "vouched", "lessons")

@@ -71,19 +71,18 @@ class Tracker:
     def _groups(self, hits: Hits) -> Iterator[tuple[int, NDArray[np.bool_] | slice]]:
         """The rows of each incident that they open or keep open."""
         keys = fingerprints(hits["context"], "host")
+        rest = np.ones(len(hits), np.bool_)
         if keys.any():
             hosts, counts = np.unique(keys[keys != _UNNAMED], return_counts=True)
-            for host, count in zip(hosts[counts >= LASTING].tolist(), counts[counts >= LASTING], strict=True):
+            for host, count in zip(hosts[counts >= LASTING].tolist(), counts[counts >= LASTING].tolist(), strict=True):
                 if self._enough(host, count):
-                    yield host, (own := keys == host)
-                    keys[own] = 1  # taken
-            if self._enough(_UNNAMED, np.count_nonzero(keys != 1)):
-                yield _UNNAMED, keys != 1
-        elif self._enough(_UNNAMED, len(hits)):
-            yield _UNNAMED, slice(None)
+                    yield host, keys == host
+                    rest &= keys != host
+        if self._enough(_UNNAMED, int(rest.sum())):
+            yield _UNNAMED, slice(None) if rest.all() else rest  # a slice spares copying them
 
-    def _enough(self, key: int, count: Any) -> bool:
-        return bool(count >= (LASTING if key in self._open else OPENING))
+    def _enough(self, key: int, count: int) -> bool:
+        return count >= (LASTING if key in self._open else OPENING)
 
     def _close(self, before: float) -> Iterator[Incident]:
         for key in [key for key, episode in self._open.items() if episode.last < before]:

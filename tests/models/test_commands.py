@@ -21,7 +21,7 @@ from floodmark.training import train
 from producers import files
 from producers.tally import Tally
 from tests.models.made_up import COLUMNS, benign, loud, ordinary, stream, table
-from tests.support import DATA, FLOODMARK, SHARED, floodmark, json_lines, needs_data
+from tests.support import DATA, FLOODMARK, ROOT, SHARED, floodmark, json_lines, needs_data
 from wire.batch import Chunk
 from wire.records import Rows
 
@@ -81,6 +81,12 @@ def test_a_frame_binds_by_name_and_its_labels_are_left_out():
     assert (detector.predict(frame) == attack).mean() > 0.99
     with pytest.raises(api.InputError, match="wrong columns"):
         detector.predict(rows)
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)[1], names := {})
+    assert np.array_equal(names["scores"] > names["detector"].threshold_, names["suspicious"])
 
 
 def test_a_detector_fits_arrays_in_a_scikit_learn_pipeline():

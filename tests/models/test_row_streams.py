@@ -1,6 +1,5 @@
 """Feature rows through a site: verdicts, incidents, learning and controls."""
 
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
@@ -212,9 +211,11 @@ def test_rows_marked_as_benign_are_learned():
     assert watch.feed(ordinary(300)).suspicious[-200:].all()
 
 
-def test_rebaselining_closes_incidents_and_accepts_the_new_normal():
-    watch = Watch(live=True).feed(benign(5000)).feed(loud(600))
+@pytest.mark.parametrize("from_file", [False, True])
+def test_rebaselining_closes_incidents_and_accepts_the_new_normal(from_file):
+    watch = Watch(model() if from_file else "kmeans", live=True).feed(benign(5000)).feed(loud(600))
     (incident,) = watch.incidents
     watch.control("rebaseline")
-    assert watch.incidents == [replace(watch.incidents[0], id=incident.id, open=False)]
+    watch.restart()
+    assert [(later.id, later.open) for later in watch.incidents] == [(incident.id, False)]
     assert watch.feed(loud(6000, 1)).suspicious[-1000:].mean() < 0.01 < watch.verdicts["model_version"][-1]
