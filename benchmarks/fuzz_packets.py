@@ -26,7 +26,7 @@ from tests.packets import craft
 from wire.errors import InputError
 from wire.records import SLICE, new_flows, plausible
 
-HANG_SECONDS = 120
+HANG_SECONDS = 600  # for a thousand rounds, and at first for the compiler too
 MAX_MEGABYTES = 500
 _EDGES = (b"\0", b"\xff", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\x81\x00", b"\x88\x47", b"\x2c")
 _PACKETS = (

@@ -17,6 +17,7 @@ from floodmark.demo import sites
 from floodmark.demo.simulator import SimulatedSite
 from producers.uplink import Uplink
 from sinks.store import Store, queries
+from sinks.store.series import site_series
 from wire import kafka, topics
 from wire.codec import decode_event
 from wire.connection import Connection
@@ -107,7 +108,12 @@ def _alerts(connection: Connection, unfinished: set[str], processes: Processes) 
 def _has_caught_up(store: Store, fleet: Sequence[SimulatedSite], incidents: list[Incident]) -> bool:
     kept = [incident for site in fleet for incident in queries.all_incidents(store, queries.Search(site=site.name))]
     statuses = (queries.site_status(store, site.name, live=False) for site in fleet)
-    return all(map(_is_finished, statuses)) and all(incident in kept for incident in incidents)
+    charts = (site_series(store, site.name, live=False, minutes=1) for site in fleet)
+    return (
+        all(map(_is_finished, statuses))
+        and all(chart and format_time(chart.start) >= _LAST_MINUTE for chart in charts)
+        and all(incident in kept for incident in incidents)
+    )
 
 
 def _is_finished(status: SiteStatus | None) -> bool:
