@@ -1,19 +1,22 @@
 """One site: its live streams, its replays in progress, and what the operator has said about it."""
 
+import importlib
 from collections import Counter
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any, Self
 
 from detector import snapshot
 from detector.model import Model
 from detector.output import Output
 from detector.policy import Policy
+from detector.rows import RowStream
 from detector.stream import Steps, Stream, StreamName
 from detector.traffic.stream import TrafficStream
-from detector.training import Trainer
-from wire.batch import Batch
+from detector.training import Trainer, train_now
+from wire.batch import Batch, Chunk, Origin
 from wire.events import Control, SiteStatus
-from wire.records import Rows
+from wire.records import SYN, TCP, Rows, new_flows
 
 MAX_REPLAYS = 8  # at once; one more finishes the one that has been idle longest
 MAX_RUNS = 256  # whose sequence numbers are remembered
@@ -124,11 +127,7 @@ class Site:
         return stream
 
     def _new_stream(self, kind: str, name: StreamName) -> Stream:
-        if kind == FLOWS:
-            return TrafficStream(name, self._model, self._trainer)
-        from detector.rows import RowStream
-
-        return RowStream(name, self._model, self._trainer)
+        return (TrafficStream if kind == FLOWS else RowStream)(name, self._model, self._trainer)
 
     def _finish(self, run: str) -> Steps:
         for kind in (FLOWS, ROWS):
@@ -139,3 +138,14 @@ class Site:
     def _status(self, stream: Stream) -> SiteStatus:
         status = stream.status()
         return replace(status, counters=status.counters | self._counters, controls=self._policy.ids[-32:])
+
+
+@cache
+def warm_up() -> None:
+    """Whatever is compiled or imported on first use takes seconds, which must not pass while live sites wait."""
+    for module in ("river.drift", "river.stats"):
+        importlib.import_module(module)
+    flood = new_flows(1)
+    flood["packets"], flood["protocol"], flood["tcp_flags"] = 1000, TCP, SYN
+    batch = Batch(Origin("warm-up", "warm-up", "", live=False), 0, Chunk(flood), end=True)
+    list(Site("warm-up", "autoencoder", train_now).process(batch))

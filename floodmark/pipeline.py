@@ -35,7 +35,7 @@ def detect(
     """Do a worker's job in this process. `controls` gives a site's controls after the first so many."""
     from detector.model import load_model
     from detector.output import Output
-    from detector.site import Site
+    from detector.site import Site, warm_up
     from detector.training import BackgroundTrainer, train_now
 
     model = load_model(model) if isinstance(model, str) else model
@@ -47,6 +47,8 @@ def detect(
         for batch in batches:
             name, now = batch.origin.site, time.monotonic()
             if name not in sites:
+                if batch.origin.live:
+                    warm_up()
                 sites[name] = Site(name, model, train_beside if batch.origin.live else train_now)
             if controls and now - looked.get(name, -math.inf) >= CONTROL_SECONDS:
                 looked[name] = now

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 from detector.stream import StreamName
 from detector.traffic.evidence import DST_PORT, MAC, PROTOCOL, SENDER, SRC_PORT, TARGET, Evidence
+from detector.traffic.meter import Alarm, Measured
 from detector.traffic.shapes import SHAPES
 from wire.addresses import format_address, format_mac
 from wire.events import Incident, Lesson, Reason, Share
-from wire.times import format_time
+from wire.records import SLICE
+from wire.times import SECOND, format_time
 from wire.verdicts import OUTBOUND
 
 TOP = 5  # peers and ports shown
+SAMPLE_ROWS = 8
+REVISITED = 120  # seconds of an export to which later records may still add
 
 
 class Subject(NamedTuple):
@@ -31,6 +35,7 @@ class Episode:
     scanned: float = 0.0  # packets just before it that were a port scan
     patience: int = 0  # the quiet that ends it
     evidence: Evidence = field(default_factory=Evidence)
+    recent: dict[str, list[float]] = field(default_factory=dict)  # by window: packets, bits and each shape a second
     peak_packet_rate: float = 0.0
     peak_bit_rate: float = 0.0
     peaks: dict[str, float] = field(default_factory=dict)  # of each rising shape
@@ -44,6 +49,29 @@ class Episode:
     model_version: int = 0
     score: float = math.nan
     threshold: float = math.nan
+
+    def gather(self, window: Alarm, measured: Measured) -> None:
+        packets, size = self.evidence.add(measured.flows, measured.links[window.links_from : window.links_to])
+        per_second = SECOND / SLICE if measured.sliced else 1
+        rates = [packets * per_second, 8 * size * per_second, *window.rates]
+        # A window's records may come in several rounds, if they are very many or out of order.
+        if earlier := self.recent.pop(str(window.time), None):
+            rates = [sum(pair) for pair in zip(earlier, rates, strict=True)]
+        while len(self.recent) >= (1 if measured.sliced else REVISITED):
+            del self.recent[next(iter(self.recent))]
+        self.time, self.recent[str(window.time)] = window.time, rates
+        packet_rate, bit_rate, *shape_rates = rates
+        self.peak_packet_rate = max(self.peak_packet_rate, packet_rate)
+        self.peak_bit_rate = max(self.peak_bit_rate, bit_rate)
+        for index, shape in enumerate(SHAPES):
+            if window.rising >> index & 1:
+                self.peaks[shape.name] = max(self.peaks.get(shape.name, 0), shape_rates[index])
+            if window.full >> index & 1 and shape.name not in self.usual:
+                self.usual[shape.name] = window.usual[index] if window.ready else None
+        # One window for each doubling of the flood's length.
+        kept = len(self.sample)
+        if window.full and kept < SAMPLE_ROWS and self.evidence["packets"] >= 2**kept * packets:
+            self.sample.append([round(value, 2) for value in window.features])
 
     def report(self, name: StreamName, *, still_open: bool) -> Incident:
         """The next revision of the incident."""

@@ -32,7 +32,7 @@ PLAN = Plan(
     least_rows=200,
     quantile=0.99,
     first_after=LEARNING,
-    longest_wait=24 * HOUR,
+    longest_wait=7 * 24 * HOUR,
     shortest_wait=2 * HOUR,
 )
 

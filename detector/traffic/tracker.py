@@ -9,16 +9,13 @@ from detector.traffic import scans
 from detector.traffic.episode import Episode, Subject
 from detector.traffic.evidence import MAC, SENDER, TARGET, Evidence
 from detector.traffic.meter import Alarm, Measured
-from detector.traffic.shapes import SHAPES
 from wire.events import Incident
-from wire.records import SLICE
 from wire.times import SECOND
 from wire.verdicts import OUTBOUND
 
 MAX_OPEN = 256
 MAX_CANDIDATES = 512
 MAX_CLOSED = 16  # kept so that a late record joins its incident
-SAMPLE_ROWS = 8
 
 # The quiet that ends an incident. It joins the pulses of a pulsing flood; exports come up to a minute later still.
 PATIENCE, EXPORT_PATIENCE = 60 * SECOND, 120 * SECOND
@@ -44,7 +41,8 @@ class Tracker:
         if not subject.prefix and _prefix_of(subject) in self._open and subject not in self._open:
             return
         episode = self._open.get(subject) or self._candidate(subject, window)
-        _gather(episode, window, measured)
+        episode.gather(window, measured)
+        episode.patience = max(episode.patience, PATIENCE if measured.sliced else EXPORT_PATIENCE)
         if not full:
             return
         episode.age, episode.ended = age, max(episode.ended, episode.evidence["last"])
@@ -118,24 +116,6 @@ class Tracker:
             episode = earlier
         self._open[episode.subject] = episode
         yield episode.report(self._name, still_open=True)
-
-
-def _gather(episode: Episode, window: Alarm, measured: Measured) -> None:
-    packets, size = episode.evidence.add(measured.flows, measured.links[window.links_from : window.links_to])
-    per_second = SECOND / SLICE if measured.sliced else 1
-    episode.peak_packet_rate = max(episode.peak_packet_rate, packets * per_second)
-    episode.peak_bit_rate = max(episode.peak_bit_rate, 8 * size * per_second)
-    episode.time = window.time
-    episode.patience = max(episode.patience, PATIENCE if measured.sliced else EXPORT_PATIENCE)
-    rising, full, rates = window.rising, window.full, window.rates
-    for index, shape in enumerate(SHAPES):
-        if rising >> index & 1:
-            episode.peaks[shape.name] = max(episode.peaks.get(shape.name, 0), rates[index])
-        if full >> index & 1 and shape.name not in episode.usual:
-            episode.usual[shape.name] = window.usual[index] if window.ready else None
-    # The first few windows, and then one for each doubling of the flood.
-    if full and len(episode.sample) < SAMPLE_ROWS and episode.evidence["packets"] >= 2 ** len(episode.sample) * packets:
-        episode.sample.append([round(value, 2) for value in window.features])
 
 
 def _is_spread(episode: Episode) -> bool:

@@ -1,6 +1,5 @@
 """Keep a worker running until it is told to stop, through whatever Kafka does."""
 
-import importlib
 import logging
 import threading
 from collections.abc import Callable
@@ -8,15 +7,13 @@ from contextlib import ExitStack, closing
 
 from kafka.errors import AuthorizationError, KafkaError
 
-from detector.site import Site
-from detector.training import train_now
+from detector.site import warm_up
 from detector.worker import metrics
 from detector.worker.context import Context, Settings
 from detector.worker.loop import Worker
 from detector.worker.outbox import Outbox
 from wire import kafka, topics
 from wire.errors import ServiceError
-from wire.json_records import decode_records
 from wire.probe import Refused
 
 RETRY_SECONDS = 2
@@ -27,7 +24,7 @@ log = logging.getLogger(__name__)
 def run(settings: Settings, stop: threading.Event, beat: Callable[[bool], None]) -> None:
     """Calls `beat(ready)` on every turn. Kafka must be there at the start; later it may be away for any time."""
     partitions, topic_ids = _prepare_topics(settings)
-    _warm_up()
+    warm_up()
     log.info("started", extra={"brokers": settings.connection.brokers, "partitions": partitions})
     while not stop.is_set():
         try:
@@ -57,13 +54,3 @@ def _prepare_topics(settings: Settings) -> tuple[int, dict[str, str]]:
                 raise ServiceError(f"{topic} has {count} partitions and must have {wanted}; see docs/kafka.md")
         described = admin.describe_topics([topics.RECORDS, topics.CONTROL])
     return partitions, {topic["name"]: str(topic["topic_id"]) for topic in described}
-
-
-def _warm_up() -> None:
-    """Whatever is compiled or imported on first use takes seconds, which must not pass while sites are waiting."""
-    for module in ("river.drift", "river.stats", "detector.rows"):
-        importlib.import_module(module)
-    site = Site("warm-up", "autoencoder", train_now)
-    batches, _ = decode_records(site.name, [b'{"start": 1, "src": "10.0.0.1", "dst": "10.0.0.2", "protocol": 17}'])
-    for batch in batches:
-        list(site.process(batch))

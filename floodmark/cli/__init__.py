@@ -46,6 +46,10 @@ def main() -> None:
     except FloodmarkError as error:
         print(f"floodmark: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except ModuleNotFoundError as error:
+        advice = "the site install only sends to Kafka, so give --brokers or install all of floodmark"
+        print(f"floodmark: this command needs {error.name}; {advice}", file=sys.stderr)
+        sys.exit(InputError.exit_status)
 
 
 def _subcommands(command: Any) -> dict[str, Any]:

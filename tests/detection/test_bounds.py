@@ -23,7 +23,7 @@ def test_ten_million_addresses_do_not_grow_the_state(src, dst, incidents):
         second["start"] = second["end"] = second["start"] + 1_000_000
         second["src_low" if src == ANY else "dst_low"] ^= np.uint64(np.random.default_rng(number).integers(1 << 24))
     assert max(sizes) < 1_500_000
-    assert len(site.incidents) == incidents
+    assert [round(incident.peak_packet_rate, -3) for incident in site.incidents] == [500_000] * incidents
     assert site.status.counters["conversations forgotten"] > 9_000_000
 
 

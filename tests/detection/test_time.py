@@ -56,9 +56,11 @@ def test_a_late_part_of_a_flood_joins_its_closed_incident():
     assert incident.distinct_peers == pytest.approx(5000, rel=0.1)
 
 
-def test_shuffled_exports_give_one_incident():
+def test_shuffled_exports_give_one_incident_with_the_true_rate():
     flood = np.random.default_rng(0).permutation(packets(900, 60, 1000, ANY, CAMERA))
-    assert Watch().feed(np.concatenate([everyday(900), flood]), sliced=False).finish().found == SYN_FLOOD
+    site = Watch().feed(np.concatenate([everyday(900), flood]), sliced=False).finish()
+    assert site.found == SYN_FLOOD
+    assert site.incidents[0].peak_packet_rate == pytest.approx(1000, rel=0.01)
 
 
 def test_heartbeats_open_and_close_an_incident_on_a_quiet_stream():
