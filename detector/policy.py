@@ -5,9 +5,8 @@ from typing import Any
 
 from wire.addresses import parse_networks
 from wire.errors import InputError
-from wire.events import Control, Incident, Rule
+from wire.events import MAX_RULES, Control, Incident, Rule
 
-MAX_RULES = 256
 MAX_BENIGN = 256  # marks remembered for later replays; a live stream keeps what it learned from older ones
 MAX_IDS = 1024
 

@@ -15,13 +15,11 @@ from wire.addresses import parse_networks
 from wire.batch import check_name
 from wire.codec import decode_event, encode_event
 from wire.errors import InputError, ServiceError
-from wire.events import Control, Rule, SiteStatus
+from wire.events import MAX_RULES, Control, Rule, SiteStatus
 from wire.times import SECOND, format_time
 
 if TYPE_CHECKING:
     from wire.connection import Connection
-
-MAX_RULES = 256  # the detector takes no more
 
 
 @dataclass(frozen=True)

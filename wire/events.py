@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+MAX_RULES = 256  # allow rules of one site
 Direction: TypeAlias = Literal["inbound", "outbound"]
 
 

@@ -4,14 +4,13 @@ import os
 
 import pytest
 
-from detector import policy
 from sinks import operator
 from sinks.operator import Operator, make_rule
 from sinks.store import queries
 from tests.sinks.made_up import AWKWARD, incident, status
 from tests.support import floodmark, json_lines
 from wire.errors import InputError
-from wire.events import Control, Rule
+from wire.events import MAX_RULES, Control, Rule
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def test_rules_are_added_and_removed_in_any_spelling(store):
 
 
 def test_a_rule_that_the_detector_would_refuse_is_not_sent(store):
-    ports = range(1, policy.MAX_RULES + 1)
+    ports = range(1, MAX_RULES + 1)
     store.write([Control(id=str(port), site="plant", action="allow", rule=Rule(port=port)) for port in ports])
     assert "Recorded" in Operator(store).allow("plant", Rule(port=1))
     with pytest.raises(InputError, match="at most"):
