@@ -88,7 +88,5 @@ class Uplink:
 def spool_path(connection: Connection) -> Path:
     """One spool for each cluster, so that a trial against another one cannot take a site's batches."""
     addresses = ",".join(sorted(connection.brokers.lower().split(",")))
-    name = re.sub(r"\W", "-", addresses)[:60]
-    return (
-        connection.spool_dir.expanduser() / f"{name}-{hashlib.sha256(addresses.encode()).hexdigest()[:8]}" / "spool.db"
-    )
+    name = re.sub(r"\W", "-", addresses)[:60] + "-" + hashlib.sha256(addresses.encode()).hexdigest()[:8]
+    return connection.spool_dir.expanduser() / name / "spool.db"
