@@ -27,7 +27,6 @@ from wire.errors import InputError
 from wire.events import Control
 
 INBOX_BYTES = 8 << 20
-TURN_SECONDS = 0.01  # of work before the next site's turn
 SAVE_SECONDS = 30  # the longest that scored records stay unsaved
 WORK_PER_SAVE = 20  # a busy site is saved sooner: once repeating its work would cost this many saves
 MIN_SAVE_COST = 0.02  # seconds, for the transaction
@@ -103,11 +102,10 @@ class Lane:
             self._context.busy[self] = None
             self.controls.append((control, message))
 
-    def work(self) -> None:
+    def work(self, seconds: float) -> None:
         """Take one turn. It ends early if the site has to wait for a model."""
-        deadline = time.perf_counter() + TURN_SECONDS
-        while self.has_work and not self.parked and time.perf_counter() < deadline:
-            self._step()
+        while self.has_work and not self.parked and seconds > 0:
+            seconds -= self._step()
 
     def finish_job(self) -> None:
         while self.interrupted:
@@ -132,16 +130,19 @@ class Lane:
         self._trainings.withdraw()
         self._reporter.close()
 
-    def _step(self) -> None:
+    def _step(self) -> float:
+        """Returns the CPU seconds that it took."""
         started = time.thread_time()
         self._steps = self._steps or (self._apply_control() if self.controls else self._score(self.inbox.take()))
         try:
             self._awaited = next(self._steps)
         except StopIteration:
             self._steps = self._awaited = None
-        self._unsaved_work += time.thread_time() - started
+        spent = time.thread_time() - started
+        self._unsaved_work += spent
         if self._urgent or self._unsaved_work > WORK_PER_SAVE * max(self._save_cost, MIN_SAVE_COST):
             self._save(at_once=True)
+        return spent
 
     def _wake(self) -> Site:
         if self._site is None:

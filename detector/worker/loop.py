@@ -14,6 +14,7 @@ from detector.worker.context import Context
 from detector.worker.membership import Membership
 from detector.worker.ownership import Ownership
 from detector.worker.reader import Reader
+from detector.worker.turns import take_turns
 from wire import topics
 from wire.batch import check_name
 from wire.codec import decode_event
@@ -22,9 +23,7 @@ from wire.events import Control
 from wire.kafka import partition_for
 
 FETCH_MS = 40  # the broker gathers records for this long, since each fetch costs kafka-python a millisecond
-SCORING_SECONDS = 0.05  # between reads
 MAX_QUEUED_BYTES = 256 << 20
-MAX_INTERRUPTED = 4  # sites left in the middle of a batch, since each holds megabytes of working memory
 STOP_SECONDS = 15
 
 _CONTROLS = TopicPartition(topics.CONTROL, 0)
@@ -118,21 +117,9 @@ class Worker:
             partition.control_position = message.offset + 1
 
     def _score(self) -> None:
-        """Each busy site gets at most one turn between reads, so a loud one cannot keep the reader from the rest."""
-        busy = self._context.busy
-        deadline = time.perf_counter() + SCORING_SECONDS
-        interrupted = {lane for lane in busy if lane.interrupted}
-        for lane in list(busy):
-            lane.work()
-            if lane.interrupted and lane not in interrupted and len(interrupted) >= MAX_INTERRUPTED:
-                lane.finish_job()
-            elif lane.interrupted:
-                interrupted.add(lane)
-            del busy[lane]
-            if lane.has_work:
-                busy[lane] = None
-            if time.perf_counter() >= deadline:
-                break
+        # Reading ahead of a loud site means reading its messages twice, so it is done only for another's sake.
+        once = any(partition.keeps_a_site_waiting for partition in self._partitions.values())
+        take_turns(self._context.busy, once=once)
 
     def _do_chores(self) -> None:
         if self._chores.due:

@@ -36,6 +36,11 @@ class Partition:
     def unscored_from(self) -> int:
         return self._earliest(lane.unscored_from for lane in self.lanes.values())
 
+    @property
+    def keeps_a_site_waiting(self) -> bool:
+        """Whether a live site with nothing to do may have messages further on than the reader has come."""
+        return not self.caught_up and any(lane.bookmark.heard and not lane.has_work for lane in self.lanes.values())
+
     def receive(self, messages: list[ConsumerRecord]) -> None:
         context = self._context
         secret = context.settings.connection.signing_secret
