@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from threading import Event
 from typing import TYPE_CHECKING
 
 from floodmark import display, settings
@@ -20,9 +21,18 @@ CONTROL_SECONDS = 1  # between looks at the store for the operator's controls
 STATUS_SECONDS = 10
 
 
-def deliver(batches: Iterable[Batch], *, brokers: str | None, store: str, model: str, json: bool = False) -> None:
+def deliver(
+    batches: Iterable[Batch],
+    *,
+    brokers: str | None,
+    store: str,
+    model: str,
+    json: bool = False,
+    stop: Event | None = None,
+) -> None:
+    """Once `stop` is set, a replay no longer waits for a broker that is away."""
     if brokers:
-        _send(batches, brokers)
+        _send(batches, brokers, stop)
     else:
         _detect_and_store(batches, store, model, json)
 
@@ -66,11 +76,11 @@ def detect(
             yield from (step for step in site.finish() if isinstance(step, Output))
 
 
-def _send(batches: Iterable[Batch], brokers: str) -> None:
+def _send(batches: Iterable[Batch], brokers: str, stop: Event | None) -> None:
     from floodmark.cli.keys import connect
     from producers.uplink import Uplink
 
-    with Uplink(connect(brokers)) as uplink:
+    with Uplink(connect(brokers), stop) as uplink:
         for batch in batches:
             uplink.send(batch)
 

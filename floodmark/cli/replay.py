@@ -54,7 +54,7 @@ def replay(
             batches = producer.follow(files, baseline or (), exports=exports)
         else:
             batches = producer.replay(files, baseline or (), factor, exports=exports)
-        deliver(batches, brokers=brokers, store=store, model=model, json=json)
+        deliver(batches, brokers=brokers, store=store, model=model, json=json, stop=service.stop)
     display.print_tally(tally)
     if service.stop.is_set() and not follow:
         display.warn("stopped before the end of the recording")
