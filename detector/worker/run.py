@@ -1,5 +1,6 @@
 """Keep a worker running until it is told to stop, through whatever Kafka does."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable
@@ -25,6 +26,9 @@ def run(settings: Settings, stop: threading.Event, beat: Callable[[bool], None])
     """Calls `beat(ready)` on every turn. Kafka must be there at the start; later it may be away for any time."""
     partitions, topic_ids = _prepare_topics(settings)
     warm_up()
+    # A poll makes thousands of short-lived objects, and collecting among all that was just imported is slow.
+    gc.freeze()
+    gc.set_threshold(50_000)
     log.info("started", extra={"brokers": settings.connection.brokers, "partitions": partitions})
     while not stop.is_set():
         try:
