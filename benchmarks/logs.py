@@ -95,7 +95,8 @@ def compare(path, arrow):
     }
     costs = {name: measure_call(work, repeats=3) for name, work in works.items()}
     peer = costs["pyarrow reads"].cpu
-    return [[name, *cost.cells(), CONNECTIONS / cost.cpu, cost.cpu / peer] for name, cost in costs.items()]
+    # Peak memory is left out: in this one process it is mostly that of making the logs.
+    return [[name, *cost.cells()[:2], CONNECTIONS / cost.cpu, cost.cpu / peer] for name, cost in costs.items()]
 
 
 def main():
@@ -105,7 +106,7 @@ def main():
         for title, (record, write, arrow) in LOGS.items():
             path.write_bytes(write(*(record(*connection) for connection in connections())))
             rows += [[title, *row] for row in compare(path, arrow)]
-    headings = ["Log", "Work", *COST_HEADINGS, "Lines per CPU s", "CPU against pyarrow"]
+    headings = ["Log", "Work", *COST_HEADINGS[:2], "Lines per CPU s", "CPU against pyarrow"]
     print_table(f"Logs of {CONNECTIONS:,} connections by {DEVICES} devices", headings, rows)
 
 
