@@ -21,6 +21,7 @@ from wire.times import format_time
 
 KEPT_MODELS = 4
 KEPT_TRAININGS = 20
+BUSY_BLOCKS = 8
 HELD_BACK = 8  # one sampled row in this many checks a new model and does not train it
 
 
@@ -35,11 +36,15 @@ class Plan:
     first_after: int
     longest_wait: int  # between scheduled trainings, which come sooner while the stream is young
     shortest_wait: int  # between a training and one caused by drift
+    busy_pace: int = 0  # when rows come closer together than this, blocks are longer, which saves Python work
     ordered: bool = False  # the rows' order matters: the sample keeps it, and models learn their crowding
 
 
 @dataclass
 class _Progress:
+    block_end: int  # in rows
+    block_start: int = 0
+    block_start_clock: int = 0
     rows: int = 0
     clock: int = 0
     time: int = 0  # traffic time, for the record only
@@ -60,7 +65,7 @@ class Learner:
         self.columns, self._trainer, self._plan, self._live = columns, trainer, plan, live
         self._kind = model if isinstance(model, str) else model.kind
         self._stagger = 1 + zlib.crc32(site.encode()) / 2**32 / 4  # so that sites do not all train at once
-        self._at = _Progress(due=plan.first_after)
+        self._at = _Progress(block_end=plan.block, due=plan.first_after)
         self.models: dict[int, Model] = {}
         self.trainings: list[Training] = []
         self.sample = (RunSample if plan.ordered else Sample)(plan.sample, len(columns))
@@ -88,7 +93,7 @@ class Learner:
         """Cut the next rows where the threshold or the model may change."""
         start = 0
         while start < count:
-            stop = min(count, start + self._plan.block - self._at.rows % self._plan.block)
+            stop = min(count, start + self._at.block_end - self._at.rows)
             yield slice(start, stop)
             start = stop
 
@@ -102,8 +107,11 @@ class Learner:
         at = self._at
         at.rows, at.clock, at.time = at.rows + len(rows), clock, time
         self._block.append((rows[trusted], scores[trusted]))
-        if at.rows % self._plan.block == 0:
+        if at.rows == at.block_end:
             self._close_block()
+            busy = self.model and 0 < clock - at.block_start_clock < self._plan.busy_pace * (at.rows - at.block_start)
+            at.block_start, at.block_start_clock = at.rows, clock
+            at.block_end += self._plan.block * (BUSY_BLOCKS if busy else 1)
             if clock >= at.due and at.awaited_rows <= 0 and len(self.sample.rows) >= self._plan.least_rows:
                 yield from self.train(at.cause)
         if self._running and self._running[0].done():

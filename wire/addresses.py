@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wire.errors import InputError
@@ -54,13 +55,16 @@ def format_address(high: int, low: int, prefix: bool = False) -> str:
 
 
 def format_addresses(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pa.Array:
-    """A column of addresses as strings. Each distinct address is spelled once."""
-    pairs = np.column_stack([high, low])
-    column = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(pairs), [None, pa.py_buffer(pairs)])
-    encoded = column.dictionary_encode()
-    distinct = np.frombuffer(encoded.dictionary.buffers()[1] or b"", np.uint64, 2 * len(encoded.dictionary))
-    spelled = [format_address(high, low) for high, low in distinct.reshape(-1, 2).tolist()]
-    return pa.array(spelled, pa.string()).take(encoded.indices)
+    """A column of addresses as strings. Python spells each distinct IPv6 one, and Arrow the rest."""
+    ipv6 = (high != 0) | (low >> np.uint64(32) != 0xFFFF)
+    octets = low.astype(">u4").view(np.uint8).reshape(-1, 4)
+    decimals = pa.array(map(str, range(256)))
+    spelled = pc.binary_join_element_wise(*(decimals.take(octets[:, place]) for place in range(4)), ".")
+    if not ipv6.any():
+        return spelled
+    distinct, indexes = np.unique(np.column_stack([high[ipv6], low[ipv6]]).view("V16").ravel(), return_inverse=True)
+    texts = pa.array(format_address(high, low) for high, low in distinct.view(np.uint64).reshape(-1, 2).tolist())
+    return pc.replace_with_mask(spelled, ipv6, texts.take(indexes))
 
 
 def format_mac(mac: int) -> str:

@@ -1,6 +1,5 @@
 """How to reach Kafka: its address, TLS, SASL, the signing secrets and a site's spool."""
 
-import os
 import re
 import ssl
 from pathlib import Path
@@ -10,6 +9,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wire.errors import InputError
+from wire.folders import state_folder
 from wire.signing import check_secret
 
 ENVIRONMENT_PREFIX = "FLOODMARK_KAFKA_"
@@ -41,7 +41,7 @@ class Connection(BaseSettings):
     signing_secret: SecretStr | None = None  # at the centre
     signing_secret_file: Path | None = None
 
-    spool_dir: Path = Field(default_factory=lambda: _state_folder() / "spool")
+    spool_dir: Path = Field(default_factory=lambda: state_folder() / "spool")
     spool_megabytes: int = Field(512, ge=4, le=1 << 20)
     max_flow_rate: int = Field(5000, ge=500)  # records a second from each live source
     patience_seconds: float | None = Field(None, gt=0)  # how long a replay waits for a broker that is away
@@ -107,10 +107,6 @@ class Connection(BaseSettings):
                     f"check cert_file, key_file and key_password: {error.strerror}"
                 ) from None
         return context
-
-
-def _state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "floodmark")  # noqa: PTH111
 
 
 def _read_secret(path: Path) -> SecretStr:

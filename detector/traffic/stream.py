@@ -34,6 +34,7 @@ PLAN = Plan(
     first_after=LEARNING,
     longest_wait=7 * 24 * HOUR,
     shortest_wait=2 * HOUR,
+    busy_pace=SECOND // 50,
 )
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 import orjson
 
 from producers.exports.memory import Memory
+from wire.folders import state_folder
 
 FORMAT_VERSION = 1
 log = logging.getLogger(__name__)
 
 
 def default_folder(port: int) -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "floodmark", f"templates-{port}")
+    return state_folder() / f"templates-{port}"
 
 
 class Saved:

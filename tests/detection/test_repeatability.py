@@ -15,6 +15,7 @@ from wire.records import SLICE, UDP, new_flows
 
 RECORDING = merge(
     everyday(1500),
+    everyday(60, at=1300, hosts=[f"192.168.2.{number}" for number in range(1, 100)], every=1),  # a busy minute
     packets(100, 2, 500, ANY, CAMERA),
     packets(900, 20, 40, ANY, BULB, (123, ANY), UDP),
     packets(1000, 3, 400, ANY, "192.168.1.0/24"),
