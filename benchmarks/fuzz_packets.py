@@ -63,7 +63,7 @@ def try_capture(data: bytes, read_size: int) -> str:
     except InputError:
         return "refused"
     assert records["packets"].sum() + tally.skipped.total() == tally.read["packets"]
-    assert plausible(records).all() and (np.diff(records["start"] // SLICE) >= 0).all()
+    assert plausible(records).all() and (records["start"] // SLICE == records["end"] // SLICE).all()
     return "read in part" if tally.faults else "read"
 
 

@@ -37,7 +37,7 @@ class Gatherer:
         self._usual += (packets - self._usual) / USUAL_SLICES
         self._held.append(chunk.records)
         self._watermark = chunk.watermark
-        due = chunk.watermark - self._sent >= HEARTBEAT_SECONDS * SECOND
+        due = abs(chunk.watermark - self._sent) >= HEARTBEAT_SECONDS * SECOND
         return self.flush() if busy or due or sum(map(len, self._held)) > MAX_HELD_RECORDS else None
 
     def flush(self) -> Chunk:

@@ -37,7 +37,7 @@ def meter(blocks: Iterable[Flows], tally: Tally) -> Iterator[Chunk]:
         yield table.take()
     if table.clock_steps:
         tally.notes.append(
-            f"the capture's clock steps back ({table.clock_steps:,} times); what follows is timed as if it had run on"
+            f"the capture's clock steps back ({table.clock_steps:,} times), so incidents may be out of order"
         )
 
 

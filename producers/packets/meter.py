@@ -18,8 +18,7 @@ _STATE = np.dtype(
     [
         ("slice", "i8"),  # when the open slice starts
         ("watermark", "i8"),  # when the last closed one ends
-        ("shift", "i8"),  # added to the packets' times since their clock stepped back
-        ("steps", "i8"),  # how often it did
+        ("steps", "i8"),  # how often the packets' clock stepped back
         ("closed", "i8"),  # records before this position are final
         ("count", "i8"),
         ("taken", "i8"),  # records that left earlier buffers: a slot holds this plus a position, so none is cleared
@@ -119,16 +118,16 @@ def _take_back_leap(time: int, records: Flows, state: np.void) -> None:
 
 @leaf
 def _open_slice(time: int, state: np.void) -> int:
-    """Move on to the slice of this time, and return the time as recorded, which never leaves a slice backwards."""
-    if time >= state["slice"] - REORDERING:
-        state["shift"] = 0
-    elif time + state["shift"] < state["slice"] - REORDERING:
-        state["shift"] = state["slice"] + SLICE - (time - time % SLICE)
+    """Move to the slice of this time, and return the time as recorded: a slightly late packet joins the open slice."""
+    time = min(max(time, 0), LATEST - 1)
+    if time < state["slice"] - REORDERING:
         state["steps"] += 1
-    time = min(max(time + state["shift"], state["slice"]), LATEST - 1)
-    if time >= state["slice"] + SLICE:
+        state["watermark"] = time - time % SLICE
+    elif time >= state["slice"] + SLICE:
         state["watermark"] = state["slice"] + SLICE
-        state["slice"], state["closed"] = time - time % SLICE, state["count"]
+    else:
+        return max(time, int(state["slice"]))
+    state["slice"], state["closed"] = time - time % SLICE, state["count"]
     return time
 
 

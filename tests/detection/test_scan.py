@@ -97,6 +97,14 @@ def test_a_flag_beats_the_environment_which_beats_the_file(capture, tmp_path, mo
     assert "unknown setting sight" in floodmark("--config", tmp_path / "s.toml", "scan", capture, status=2).stderr
 
 
+def test_a_flood_after_the_clock_steps_back_has_its_recorded_time(tmp_path):
+    year = 365 * 86400 * 10**6
+    flood = [(500 * n, craft.frame(1024 + n, src="198.51.100.1")) for n in range(2000)]
+    (tmp_path / "step.pcap").write_bytes(craft.pcap(craft.steady(40, year) + flood))
+    (incident,) = json_lines(floodmark("scan", tmp_path / "step.pcap", "--json").stdout)
+    assert (incident["started"], incident["packets"]) == ("2023-11-14T22:13:20.000Z", 2000)
+
+
 def test_help_loads_no_heavy_library():
     run = subprocess.run([sys.executable, "-X", "importtime", "-m", "floodmark", "--help"], capture_output=True)
     loaded = {line.split()[-1] for line in run.stderr.decode().splitlines()}

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from producers import packets
-from producers.packets.meter import TABLE_RECORDS
+from producers.packets.meter import REORDERING, TABLE_RECORDS
 from producers.tally import Tally
 from tests.packets import craft
 from tests.packets.craft import T0, ethernet, frame, ipv4, metered, pcap, tcp
@@ -35,15 +35,16 @@ def test_there_is_one_record_for_each_conversation_flag_set_and_slice(sent):
 
 
 @given(wild_times, st.integers(1, 200))
-def test_slices_only_move_forward_lose_nothing_and_ignore_read_sizes(times, read_size):
+def test_slices_lose_nothing_and_ignore_read_sizes(times, read_size):
     data = pcap((time, frame(index % 3)) for index, time in enumerate(times))
     chunks = list(packets.read(craft.Trickle(data, read_size), "test.pcap", Tally()))
     records = craft.records_of(chunks)
     assert records.tolist() == metered(data).tolist()
     assert records["packets"].sum() == len(times)
-    assert (np.diff(records["start"] // SLICE) >= 0).all()
+    moves = np.diff(records["start"] // SLICE) * SLICE
+    assert ((moves >= 0) | (moves < -REORDERING)).all()  # backwards only with the clock
     assert (records["start"] // SLICE == records["end"] // SLICE).all()
-    for before, after in itertools.pairwise(chunks):
+    for before, after in itertools.pairwise(chunks if (moves >= 0).all() else []):
         assert before.records["end"].max() < before.watermark <= after.records["start"].min()
 
 
@@ -54,10 +55,11 @@ def test_a_slightly_late_packet_counts_in_the_open_slice():
     assert not tally.notes
 
 
-def test_traffic_keeps_its_rate_after_the_clock_steps_back():
+def test_traffic_keeps_its_rate_and_its_times_after_the_clock_steps_back():
     tally = Tally()
     records = metered(pcap(craft.steady(400, HOUR) + craft.steady(400)), tally)
-    assert set(np.bincount((records["start"] - T0 - HOUR) // SLICE, records["packets"])) == {4}
+    counts = np.bincount((records["start"] - T0) // SLICE, records["packets"])
+    assert counts[:100].tolist() == counts[HOUR // SLICE :].tolist() == [4] * 100
     assert "steps back" in tally.notes[0]
 
 
