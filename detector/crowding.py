@@ -64,7 +64,7 @@ class Crowding:
     def check(self, columns: int) -> None:
         """For one that came from a file: the kernels check no bounds."""
         shapes = self.grids.projection.shape, self.grids.offsets.shape, self.peaks.shape, self.peaks.dtype
-        if shapes != ((columns, _PROJECTIONS), (GRIDS, _AXES + 1), (GRIDS, SLOTS), np.uint16):
+        if shapes != ((columns, _PROJECTIONS), (GRIDS, _AXES + 1), (GRIDS, SLOTS), np.dtype(np.uint16)):
             raise ValueError("its crowding tables have the wrong shape")
         if not (isinstance(self.window, int) and 0 < self.window <= WINDOW and self.limit > 0):
             raise ValueError("its crowding window or limit is out of range")

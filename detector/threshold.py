@@ -13,7 +13,7 @@ DRIFTED_SHARE = 0.05
 
 
 class AdaptiveThreshold:
-    """Each block of trusted scores gives its `quantile`. The threshold is the level that nine blocks in ten stay under."""
+    """The level that nine in ten blocks of trusted scores stay under, each taken at its `quantile`."""
 
     def __init__(self, calibrated: float, quantile: float) -> None:
         self.value = self._calibrated = calibrated

@@ -31,7 +31,8 @@ class Job:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         fields = snapshot.loads(data)
-        return cls(**fields | {"columns": tuple(fields["columns"])})
+        fields["columns"] = tuple(fields["columns"])
+        return cls(**fields)
 
 
 Trainer: TypeAlias = Callable[[Job], Future[Model]]

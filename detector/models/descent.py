@@ -12,7 +12,7 @@ from wire.records import Matrix
 
 def shuffled_batches(rows: Matrix, size: int, random: np.random.Generator) -> Iterator[torch.Tensor]:
     """One epoch."""
-    yield from torch.from_numpy(rows[random.permutation(len(rows))]).split(size)
+    yield from torch.split(torch.from_numpy(rows[random.permutation(len(rows))]), size)
 
 
 class Adam:
@@ -21,7 +21,7 @@ class Adam:
     def __init__(self, initial: Weights, betas: tuple[float, float]) -> None:
         torch.set_num_threads(1)  # more are slower at these sizes, and their sums come in no fixed order
         self._flat = torch.from_numpy(np.concatenate([array.ravel() for array in initial.values()], dtype="f4"))
-        parts = self._flat.split([array.size for array in initial.values()])
+        parts = torch.split(self._flat, [array.size for array in initial.values()])
         self.tensors = {
             name: part.view(array.shape).requires_grad_()
             for (name, array), part in zip(initial.items(), parts, strict=True)

@@ -66,5 +66,4 @@ def _free_energy(weights: Weights, visible: Any) -> Any:
 
 
 def _sigmoid(activation: Matrix) -> Matrix:
-    chance: Matrix = np.tanh(activation / 2) / 2 + 0.5  # unlike exp, tanh cannot overflow
-    return chance
+    return (np.tanh(activation / 2) / 2 + 0.5).astype(np.float32, copy=False)  # unlike exp, tanh cannot overflow
