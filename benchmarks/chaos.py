@@ -20,6 +20,7 @@ from sinks.store import Store, queries
 from tests.cluster.fleet import events, latest, recording, undisturbed, wait_until_scored
 from tests.kafka_fixtures import connect, launcher, running_broker, wait_until
 from wire import topics
+from wire.errors import ServiceError
 
 SECONDS = 1500  # of each site's traffic: its warm-up, a training, and floods before and after that
 STARTED = '"started"'
@@ -65,10 +66,13 @@ class Cluster:
         victim.send_signal(signal.SIGCONT)
 
     def restart_broker(self):
+        # A service that finds no broker at its start rightly gives up.
         for worker in self.workers:
-            worker.wait_for(STARTED, timeout=300)  # one that finds no broker at its start rightly gives up
+            worker.wait_for(STARTED, timeout=300)
         self._broker.stop(kill=True)
         self._broker.start()
+        if self.sink.poll() == ServiceError.exit_status:
+            self.sink = self._start(*self._sink_words)
 
 
 def disturb(broker, start, folder, sites, kills, seed=0):

@@ -97,7 +97,7 @@ def main():
             load = ["Messages scored/s", "Share of a core", "CPU ms per message", "Lag"]
             print_table(
                 f"One worker, {options.sites:,} live sites of {len(FLEET)} devices",
-                ["Seconds since warm-up ended", *load, "Memory MB", "Checkpoints MB/s", "Models trained"],
+                ["Seconds since the first record", *load, "Memory MB", "Checkpoints MB/s", "Models trained"],
                 watch(worker, options.seconds, began),
             )
             print_table(

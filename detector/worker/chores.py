@@ -8,7 +8,7 @@ from detector.worker.lane import Lane
 from detector.worker.partition import Partition
 
 ROUND_SECONDS = 1
-SLICE_SECONDS = 0.01  # of each turn of the loop, so that checkpoints never hold alerts up for long
+SLICE_SECONDS = 0.02  # of CPU in each turn of the loop, so that checkpoints never hold alerts up for long
 
 
 class Chores:
@@ -34,8 +34,8 @@ class Chores:
         self._round = deque((partition, lane) for partition in partitions for lane in partition.lanes.values())
 
     def advance(self) -> None:
-        deadline = time.perf_counter() + SLICE_SECONDS
-        while self._round and time.perf_counter() < deadline:
+        deadline = time.thread_time() + SLICE_SECONDS
+        while self._round and time.thread_time() < deadline:
             partition, lane = self._round.popleft()
             if lane.name in partition.lanes:  # the partition may have gone since the round began
                 lane.tend(self._listened if partition.caught_up else 0, hurry=self._hurry)

@@ -131,14 +131,14 @@ class Lane:
         self._reporter.close()
 
     def _step(self) -> float:
-        """Returns the CPU seconds that it took."""
-        started = time.thread_time()
+        """Returns the seconds that it took."""
+        started = time.perf_counter()
         self._steps = self._steps or (self._apply_control() if self.controls else self._score(self.inbox.take()))
         try:
             self._awaited = next(self._steps)
         except StopIteration:
             self._steps = self._awaited = None
-        spent = time.thread_time() - started
+        spent = time.perf_counter() - started
         self._unsaved_work += spent
         if self._urgent or self._unsaved_work > WORK_PER_SAVE * max(self._save_cost, MIN_SAVE_COST):
             self._save(at_once=True)
@@ -215,9 +215,9 @@ class Lane:
         if self._steps or self._site is None:
             self._urgent = self._site is not None  # then as soon as the job is done
             return
-        started = time.thread_time()
+        started = time.perf_counter()
         self._reporter.flush()
         self._reporter.statuses(self._site.status(), silent=self.bookmark.silent)
         self._staging.add(self.name, Entry(deepcopy(self.bookmark), self._site.snapshot()), at_once=at_once)
-        self._save_cost, self._unsaved_work = time.thread_time() - started, 0.0
+        self._save_cost, self._unsaved_work = time.perf_counter() - started, 0.0
         self._unsaved_from, self._urgent = None, False

@@ -24,6 +24,7 @@ from wire.kafka import partition_for
 
 FETCH_MS = 40  # the broker gathers records for this long, since each fetch costs kafka-python a millisecond
 MAX_QUEUED_BYTES = 256 << 20
+REPORT_SECONDS = 1
 STOP_SECONDS = 15
 
 _CONTROLS = TopicPartition(topics.CONTROL, 0)
@@ -42,6 +43,7 @@ class Worker:
         self._partitions = self._ownership.partitions
         self._followed: set[int] = set()
         self._chores = Chores()
+        self._report_at = 0.0
         self._handing_over = False
 
     @property
@@ -122,9 +124,12 @@ class Worker:
         take_turns(self._context.busy, once=once)
 
     def _do_chores(self) -> None:
-        if self._chores.due:
+        # Apart from the round, which is slow under overload: that is when the lag matters most.
+        if time.monotonic() >= self._report_at:
+            self._report_at = time.monotonic() + REPORT_SECONDS
             self._report_progress()
             self._context.outbox.heartbeat()
+        if self._chores.due:
             self._chores.begin(self._partitions.values(), connected=self._context.outbox.connected)
         self._chores.advance()
 

@@ -1,11 +1,11 @@
-"""Sharing the core among the sites that have work. Spans are CPU time, which a busy machine does not eat into."""
+"""Sharing the core among the sites that have work."""
 
 import time
 
 from detector.worker.lane import Lane
 
 TURN_SECONDS = 0.01
-SCORING_SECONDS = 0.08  # between reads
+SCORING_SECONDS = 0.08  # of CPU between reads, so that a busy machine does not leave only time to read
 MAX_INTERRUPTED = 4  # sites left in the middle of a batch, since each holds megabytes of working memory
 
 
