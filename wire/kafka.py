@@ -22,6 +22,7 @@ DEFAULT_PARTITIONS = 12
 MAX_MESSAGE_BYTES = 1 << 20  # Kafka's default, so that no cluster needs tuning
 CONNECT_SECONDS = 15
 
+_LOG_OVERHEAD = 12  # bytes that Kafka's default allows on top
 _DAY_MS = 86_400_000
 _TOPIC_SETTINGS: dict[str, dict[str, object]] = {
     # The broker's clock, because a site's may be years out. And the broker undoes a client's compression, so that
@@ -121,10 +122,12 @@ def discard(client: KafkaProducer) -> None:
 def _create(client: KafkaAdminClient, names: Collection[str], partitions: int) -> None:
     replicas = min(3, len(client.describe_cluster()["brokers"]))
     for name in names:
+        # The size limit is stated, since a cluster's default may be lower than a full batch.
+        settings = {"max.message.bytes": MAX_MESSAGE_BYTES + _LOG_OVERHEAD, **_TOPIC_SETTINGS[name]}
         topic = {
             "num_partitions": 1 if name in _UNPARTITIONED else partitions,
             "replication_factor": replicas,
-            "configs": {key: str(value) for key, value in _TOPIC_SETTINGS[name].items()},
+            "configs": {key: str(value) for key, value in settings.items()},
         }
         with suppress(TopicAlreadyExistsError):  # another process was quicker
             client.create_topics({name: topic})
