@@ -2,7 +2,7 @@
 
 python -m benchmarks.pcap [CAPTURE...]
 
-Without captures, it makes two: a simulated site's mixed traffic, and a SYN flood from spoofed addresses.
+Without captures, it makes three: a simulated site's mixed traffic, ten times as much, and a spoofed SYN flood.
 """
 
 import os
@@ -29,6 +29,7 @@ from wire.records import SYN, TCP, UDP, Flows
 from wire.times import SECOND
 
 REPEATS = 3
+NFSTREAM_PACKETS = 5_000_000  # it is left out of longer captures, for the time that it takes
 NFSTREAM = "import sys, nfstream; sum(1 for _ in nfstream.NFStreamer(sys.argv[1], n_meters=1, n_dissections=0))"
 
 # A pcap record with the Ethernet, IPv4 and TCP headers of a packet. UDP's length lies where TCP's sequence starts.
@@ -49,6 +50,10 @@ def mixed(minutes: int = 30) -> Iterator[Flows]:
     episodes = [episode for layout in LAYOUTS for episode in layout.episodes]
     timed = [each._replace(device=number, start=each.start + 1200) for number, each in enumerate(episodes)]
     return _traffic(SimulatedSite("mixed", 1, devices, RECORDING_START, timed), minutes)
+
+
+def mixed_long() -> Iterator[Flows]:
+    return mixed(300)
 
 
 def spoofed(minutes: int = 1) -> Iterator[Flows]:
@@ -100,6 +105,8 @@ def compare(capture: Path, tiny: Path, peers: dict[str, list[object]]) -> None:
     deque(files.read([capture], tally := Tally()), 0)
     theirs = {}
     for name, command in peers.items():
+        if name == "nfstream" and tally.read["packets"] > NFSTREAM_PACKETS:
+            continue
         repeats = 1 if name == "nfstream" else REPEATS  # it takes minutes on a flood
         start_up = measure_command([*command, tiny], repeats=REPEATS)
         theirs[name] = measure_command([*command, capture], repeats=repeats).beyond(start_up)
@@ -126,7 +133,7 @@ def main() -> None:
         scratch = Path(folder)
         peers = peer_commands(scratch, collector.getsockname()[1])
         tiny = write_capture(scratch / "tiny.pcap", [next(mixed())[:10]])
-        made = (write_capture(scratch / f"{make.__name__}.pcap", make()) for make in (mixed, spoofed))
+        made = (write_capture(scratch / f"{make.__name__}.pcap", make()) for make in (mixed, mixed_long, spoofed))
         for capture in [Path(name) for name in sys.argv[1:]] or made:
             compare(capture, tiny, peers)
 

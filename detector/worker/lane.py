@@ -18,6 +18,7 @@ from detector.worker.checkpoints import Bookmark, Entry
 from detector.worker.context import Context
 from detector.worker.decoding import Messages, decode
 from detector.worker.inbox import Inbox
+from detector.worker.pauses import Pauses
 from detector.worker.reporter import Reporter
 from detector.worker.routing import is_repeat
 from detector.worker.staging import Staging
@@ -45,6 +46,7 @@ class Lane:
         self._context = context
         self._staging = staging
         self._reporter = Reporter(name, context.outbox)
+        self._pauses = Pauses()
         self._trainings = Trainings(context.settings.trainer)
         self._snapshot = saved.snapshot if saved else b""  # restored when first needed, so a takeover does not stall
         self._site: Site | None = None
@@ -113,6 +115,9 @@ class Lane:
 
     def tend(self, listened: float, *, hurry: bool) -> None:
         """The chores that time brings. `listened` is for how long, since the last call, records could have come."""
+        if not self.has_work and (heartbeats := self._pauses.heartbeats(hurry=hurry)):
+            self._steps = (step for heartbeat in heartbeats for step in self._score_batch(*heartbeat))
+            self._context.busy[self] = None
         if hurry:
             self.finish_job()
         self._reporter.flush_if_due()
@@ -171,6 +176,7 @@ class Lane:
         site = self._wake()
         if batch.origin.live:
             self._hear(sources)
+        self._pauses.note(batch, sources)
         steps = site.process(batch)
         while (step := self._guarded(lambda: next(steps, None), sources)) is not None:
             if isinstance(step, Output):

@@ -140,3 +140,12 @@ def test_a_worker_refuses_topics_whose_partitions_were_changed(brokers):
         admin.create_partitions({topics.RECORDS: PARTITIONS + 1})
         wait_until(lambda: kafka.partition_count(admin, topics.RECORDS) > PARTITIONS)
     assert f"must have {PARTITIONS + 1}" in floodmark("worker", "--brokers", brokers, status=3).stderr
+
+
+def test_a_short_flood_in_json_records_alerts_although_nothing_follows_it(brokers, start):
+    start("worker", "--brokers", brokers)
+    syn = {"dst": "192.168.1.20", "protocol": "tcp", "dst_port": 80, "tcp_flags": 2}
+    flows = [syn | {"start": 1_700_000_000 + n / 1000, "src": f"198.51.{n // 250}.{n % 250}"} for n in range(1000)]
+    send_raw(brokers, [{"key": b"home", "value": json.dumps(flow).encode()} for flow in flows])
+    wait_until(lambda: alerted(brokers), "the alert")
+    assert [(one.host, one.vector) for one in alerted(brokers).values()] == [("192.168.1.20", "syn_flood")]
