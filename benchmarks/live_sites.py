@@ -1,4 +1,4 @@
-"""One worker under many live sites of 20 devices, each sending once a second; then how long a takeover lasts.
+"""One worker under many live sites of 20 devices, each sending as often as a quiet `capture`; then how long a takeover lasts.
 
 python -m benchmarks.live_sites [--sites 1000 --seconds 1800]
 """
@@ -14,6 +14,7 @@ from benchmarks.cluster import CPU, cluster
 from benchmarks.harness import print_table
 from floodmark.demo.habits import DEVICES
 from floodmark.demo.simulator import SimulatedSite
+from producers.pace import GATHER_SECONDS
 from producers.run import Run
 from tests.cluster.fleet import START, wait_until_scored
 from tests.kafka_fixtures import connect
@@ -35,7 +36,7 @@ class Sites:
         self._runs = [Run(f"site-{number}", "simulator", live=True) for number in range(count)]
 
     def send(self, first, last, *, spread_from=None):
-        """Each site's traffic between these seconds: at once, or evenly over the second after `spread_from`."""
+        """Each site's traffic between these seconds: at once, or evenly over as long after `spread_from`."""
         chunks = [pattern.between(START + first * SECOND, START + last * SECOND) for pattern in self._patterns]
         for number, (run, chunk) in enumerate(zip(self._runs, itertools.cycle(chunks))):
             for batch in run.stamp([chunk]):
@@ -43,12 +44,14 @@ class Sites:
             if spread_from is None:
                 self._producer.flush()
             elif number % 20 == 0:
-                time.sleep(max(0, spread_from + number / len(self._runs) - time.monotonic()))
+                time.sleep(max(0, spread_from + (last - first) * number / len(self._runs) - time.monotonic()))
 
     def keep_sending(self, stop):
         began = time.monotonic() - HISTORY_SECONDS
-        for second in itertools.takewhile(lambda _: not stop.is_set(), itertools.count(HISTORY_SECONDS)):
-            self.send(second, second + 1, spread_from=began + second)
+        for second in itertools.takewhile(
+            lambda _: not stop.is_set(), itertools.count(HISTORY_SECONDS, GATHER_SECONDS)
+        ):
+            self.send(second, second + GATHER_SECONDS, spread_from=began + second)
 
 
 def watch(worker, seconds, began):
@@ -70,7 +73,7 @@ def takeovers(worker, start_worker, sites):
     """From the signal to one of two workers until the other holds its sites, and until it is up to date."""
     for name, end in (("SIGTERM", lambda process: process.terminate()), ("SIGKILL", lambda process: process.kill())):
         other = start_worker()
-        other.wait_for(lambda reading: reading[MESSAGES] > 15 * sites and reading.get(LAG, 0) < sites)
+        other.wait_for(lambda reading: reading[MESSAGES] > 8 * sites and reading.get(LAG, 0) < sites)
         began = time.monotonic()
         end(other.process)
         holds = worker.wait_for(lambda reading: reading["floodmark_partitions"] == kafka.DEFAULT_PARTITIONS)

@@ -14,6 +14,7 @@ from wire.records import SLICE, Flows, Rows, new_flows
 from wire.times import LATEST, SECOND
 
 HEARTBEAT_SECONDS = 1
+GATHER_SECONDS = 2  # a worker's cost is mostly by message, so this sets how many quiet sites it can take
 TICK_SECONDS = 0.1  # the least time between the chunks of a paced replay
 BUSY_FACTOR, BUSY_MARGIN = 1.25, 20  # a slice is busy above this many times the usual packets, plus the margin
 USUAL_SLICES = 50  # that the usual count is averaged over
@@ -22,7 +23,7 @@ READ_AHEAD_CHUNKS = 16
 
 
 class Gatherer:
-    """Joins a live source's slices into one chunk a second, but lets a busy slice out at once."""
+    """Joins a live source's slices into one chunk every few seconds, but lets a busy slice out at once."""
 
     def __init__(self) -> None:
         self._held: list[Flows] = []
@@ -37,7 +38,7 @@ class Gatherer:
         self._usual += (packets - self._usual) / USUAL_SLICES
         self._held.append(chunk.records)
         self._watermark = chunk.watermark
-        due = abs(chunk.watermark - self._sent) >= HEARTBEAT_SECONDS * SECOND
+        due = abs(chunk.watermark - self._sent) >= GATHER_SECONDS * SECOND
         return self.flush() if busy or due or sum(map(len, self._held)) > MAX_HELD_RECORDS else None
 
     def flush(self) -> Chunk:

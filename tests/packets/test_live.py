@@ -64,10 +64,10 @@ def sent_after(packet_counts):
     return [chunk.watermark // SLICE for chunk in chunks[:-1]]
 
 
-def test_a_quiet_site_sends_once_a_second_and_a_busy_slice_at_once():
-    assert sent_after([0] * 6 + [3] * 6) == [5, 10]
-    assert sent_after([3] * 6 + [200, 200] + [3] * 6) == [5, 7, 8, 13]
+def test_a_quiet_site_sends_every_two_seconds_and_a_busy_slice_at_once():
+    assert sent_after([0] * 12 + [3] * 12) == [10, 20]
+    assert sent_after([3] * 11 + [200, 200] + [3] * 11) == [10, 12, 13, 23]
 
 
 def test_a_steady_stream_stops_counting_as_busy():
-    assert len([number for number in sent_after([100] * 300) if number > 200]) == 20
+    assert len([number for number in sent_after([100] * 300) if number > 200]) == 10
