@@ -1,4 +1,4 @@
-"""One worker under many live sites of 20 devices, each sending as often as a quiet `capture`; then how long a takeover lasts.
+"""One worker under many quiet live sites of 20 devices; then how long a takeover lasts.
 
 python -m benchmarks.live_sites [--sites 1000 --seconds 1800]
 """
