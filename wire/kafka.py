@@ -112,11 +112,11 @@ def publish(connection: Connection, topic: str, site: str, value: bytes) -> None
         discard(client)
 
 
-def discard(client: KafkaProducer) -> None:
-    """Close a producer without waiting. What is unsent is dropped."""
+def discard(client: KafkaProducer, timeout: float = 0) -> None:
+    """Close a producer, dropping what is unsent. It waits only `timeout` seconds for its thread to end."""
     client._sender.force_close()  # `close` alone raises if anything is unsent, and leaves this thread running
     with suppress(KafkaError):
-        client.close(timeout=0)
+        client.close(timeout=timeout)
 
 
 def _create(client: KafkaAdminClient, names: Collection[str], partitions: int) -> None:

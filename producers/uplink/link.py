@@ -56,10 +56,7 @@ class Link:
                 future.get(0)
 
     def close(self) -> None:
-        # With anything unsent, kafka-python's own close() raises and leaves its thread running.
-        self._producer._sender.force_close()
-        with suppress(errors.KafkaError):
-            self._producer.close(1)
+        kafka.discard(self._producer, timeout=1)
 
     def _flush(self) -> None:
         """The client waits in silence for a broker that left while it was idle, so ask why an answer is late."""
