@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detector.models.interface import Fit, Recipe, Weights, mean_square
+from wire.jit import leaf
 from wire.records import Matrix
 
 LAYERS = 4
@@ -18,9 +19,14 @@ _STEPS_PER_COLUMN, _STEPS = 16, (300, 1000)  # set by width and not by length, s
 
 
 def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
-    from torch.nn.functional import mse_loss, relu
+    import torch
+    from torch.nn.functional import mse_loss
 
     from detector.models.descent import Adam, shuffled_batches
+
+    def dense(signal: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, relu: bool) -> torch.Tensor:
+        signal = torch.addmm(bias, signal, weight)
+        return signal.relu_() if relu else signal
 
     random = np.random.default_rng(seed)
     paper = recipe == "paper"
@@ -36,7 +42,7 @@ def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
     for first in range(0, steps, per_epoch):
         seen = []
         for step, batch in zip(range(first, steps), shuffled_batches(rows, size, random), strict=False):
-            loss = mse_loss(_reconstruct(adam.tensors, batch, relu), batch)
+            loss = mse_loss(_reconstruct(adam.tensors, batch, dense), batch)
             adam.step(loss, 0.0002 if paper else _RATE * min(1, 2 * (1 - step / steps)))
             seen.append(loss.item())
         losses["training"].append(sum(seen) / len(seen))
@@ -45,17 +51,32 @@ def fit(rows: Matrix, held_out: Matrix, recipe: Recipe, seed: int) -> Fit:
 
 
 def errors(weights: Weights, rows: Matrix) -> Matrix:
-    residuals = _reconstruct(weights, rows, lambda signal: signal.clip(0, math.inf, out=signal))
+    residuals = _reconstruct(weights, rows, _dense)
     residuals -= rows
     return mean_square(residuals)[..., None]
 
 
-def _reconstruct(weights: Weights, signal: Any, relu: Callable[[Any], Any]) -> Any:
+def _reconstruct(weights: Weights, signal: Any, dense: Callable[[Any, Any, Any, bool], Any]) -> Any:
     """Runs on NumPy arrays and on torch tensors alike."""
     for layer in range(LAYERS):
-        signal = (relu(signal) if layer else signal) @ weights[f"weight{layer}"]
-        signal += weights[f"bias{layer}"]
+        signal = dense(signal, weights[f"weight{layer}"], weights[f"bias{layer}"], layer < LAYERS - 1)
     return signal
+
+
+def _dense(signal: Matrix, weight: Matrix, bias: Matrix, relu: bool) -> Matrix:
+    product = signal @ weight
+    _activate(product.reshape(-1, len(bias)), bias, relu)
+    return product
+
+
+@leaf
+def _activate(rows: Matrix, bias: Matrix, relu: bool) -> None:
+    """NumPy would take two passes, and pay for each of these short rows."""
+    least = np.float32(0 if relu else -np.inf)
+    for row in range(len(rows)):
+        for unit in range(len(bias)):
+            value = rows[row, unit] + bias[unit]
+            rows[row, unit] = least if value < least else value
 
 
 def _initial_weights(widths: tuple[int, ...], random: np.random.Generator) -> Weights:
