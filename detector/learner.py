@@ -106,13 +106,12 @@ class Learner:
         """Take in one of `blocks`. A replay yields each training, and waits for it when resumed."""
         at = self._at
         at.rows, at.clock, at.time = at.rows + len(rows), clock, time
-        self._block.append((rows[trusted], scores[trusted]))
+        self._block.append((rows.compress(trusted, 0), scores[trusted]))
         if at.rows == at.block_end:
             self._close_block()
-            busy = self.model and 0 < clock - at.block_start_clock < self._plan.busy_pace * (at.rows - at.block_start)
-            at.block_start, at.block_start_clock = at.rows, clock
-            at.block_end += self._plan.block * (BUSY_BLOCKS if busy else 1)
-            if clock >= at.due and at.awaited_rows <= 0 and len(self.sample.rows) >= self._plan.least_rows:
+            length = self._next_block_length()
+            at.block_start, at.block_start_clock, at.block_end = at.rows, clock, at.rows + length
+            if clock >= at.due and at.awaited_rows <= 0 and len(self.sample) >= self._plan.least_rows:
                 yield from self.train(at.cause)
         if self._running and self._running[0].done():
             self._conclude()
@@ -120,13 +119,13 @@ class Learner:
     def train(self, cause: str) -> Iterator[Future[Model]]:
         """Train on the sample now. A live stream goes on scoring meanwhile."""
         self._close_block()
-        if self._running or len(self.sample.rows) < 2 * HELD_BACK:
+        if self._running or len(self.sample) < 2 * HELD_BACK:
             return
         self._at.cause = cause
-        held = np.arange(len(self.sample.rows)) % HELD_BACK == 0
-        job = Job(self.sample.rows[~held], self.columns, self._kind, self._at.attempts, self._plan.ordered)
-        future = self._trainer(job)
-        self._running = future, self.sample.rows[held]
+        rows = self.sample.rows
+        held = np.arange(len(rows)) % HELD_BACK == 0
+        future = self._trainer(Job(rows[~held], self.columns, self._kind, self._at.attempts, self._plan.ordered))
+        self._running = future, rows[held]
         if not self._live:
             yield future
             self._conclude()
@@ -185,6 +184,13 @@ class Learner:
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self._at.rows)
 
+    def _next_block_length(self) -> int:
+        at, plan = self._at, self._plan
+        busy = 0 <= at.clock - at.block_start_clock < plan.busy_pace * (at.rows - at.block_start)
+        long = plan.block * BUSY_BLOCKS
+        delays_first_model = not self.model and at.clock + long * plan.busy_pace > at.due
+        return long if busy and not delays_first_model else plan.block
+
     def _close_block(self) -> None:
         if not self._block:
             return
@@ -206,7 +212,7 @@ class Learner:
         detail = (str(error) or repr(error)) if error else objection(future.result(), self.model, held_back)
         outcome = "failed" if error else "rejected" if detail else "adopted"
         time = format_time(at.time) if at.time else None
-        training = Training(at.attempts, self._kind, time, at.cause, outcome, len(self.sample.rows), detail or "")
+        training = Training(at.attempts, self._kind, time, at.cause, outcome, len(self.sample), detail or "")
         self.trainings = [*self.trainings[1 - KEPT_TRAININGS :], training]
         if detail:
             at.due, at.cause = at.clock + self._plan.shortest_wait, "schedule" if self.model else "first"

@@ -18,6 +18,9 @@ class Sample:
         self.rows: Matrix = np.empty((0, width), np.float32)
         self.seen = 0
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
     def add(self, rows: Matrix, random: np.random.Generator) -> None:
         self.seen += len(rows)
         if room := self.capacity - len(self.rows):
@@ -27,7 +30,7 @@ class Sample:
             self.rows[random.integers(self.capacity, size=len(chosen))] = chosen
 
     def favour_new_rows(self) -> None:
-        self.seen = len(self.rows)
+        self.seen = len(self)
 
 
 class RunSample(Sample):
@@ -40,6 +43,9 @@ class RunSample(Sample):
     @rows.setter
     def rows(self, rows: Matrix) -> None:
         self._runs = np.split(rows, range(RUN, len(rows), RUN))
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
 
     def add(self, rows: Matrix, random: np.random.Generator) -> None:
         while len(rows):
