@@ -1,6 +1,7 @@
 """The envelope of binary messages: an lz4 frame around one Arrow IPC batch, with a JSON header in its schema."""
 
 import struct
+from functools import cache
 from typing import Any
 
 import lz4.frame
@@ -53,30 +54,42 @@ def check_version(version: object) -> None:
 
 
 def to_columns(records: NDArray[np.void]) -> dict[str, Any]:
-    return {name: records[name] for name in records.dtype.names or ()}
+    # From buffers, because pyarrow's own conversion is slower, and first spends 0.3 s importing pandas if it is there.
+    return {
+        name: pa.Array.from_buffers(kind, len(records), [None, pa.py_buffer(np.ascontiguousarray(records[name]))])
+        for name, _, kind in _layout(records.dtype)[1]
+    }
 
 
 def from_columns(batch: pa.RecordBatch, dtype: np.dtype[np.void]) -> NDArray[np.void]:
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    names = dtype.names or ()
-    if missing := [name for name in names if name not in columns]:
-        raise InputError(f"wrong columns: {', '.join(missing)} missing")
-    if batch.num_rows * dtype.itemsize > 2 * MAX_UNPACKED_BYTES:
-        raise InputError(f"the batch claims {batch.num_rows:,} rows, more than a message can hold")
-    records = np.zeros(batch.num_rows, dtype)
-    for name in names:
-        records[name] = to_numpy(name, columns[name], dtype[name])
+    """Of a batch from `unpack`. Its columns may come in any order, and among others."""
+    (schema, fields), rows = _layout(dtype), batch.num_rows
+    if not batch.schema.equals(schema):
+        batch = _selected(batch, schema)
+    if rows * dtype.itemsize > 2 * MAX_UNPACKED_BYTES:
+        raise InputError(f"the batch claims {rows:,} rows, more than a message can hold")
+    records = np.zeros(rows, dtype)
+    buffers = batch.to_struct_array().buffers()  # at once, since a Python object for each column costs as much again
+    for (name, kind, _), nulls, values in zip(fields, buffers[1::2], buffers[2::2], strict=True):
+        if nulls is not None and batch[name].null_count:
+            raise InputError(f"wrong columns: {name} must be {kind} without nulls")
+        records[name] = np.frombuffer(values or b"", kind, rows)
     return records
 
 
-def to_numpy(name: str, column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    try:
-        values: NDArray[Any] = column.to_numpy()
-    except (pa.ArrowException, ValueError):
-        raise InputError(f"wrong columns: {name} must be {dtype} without nulls") from None
-    if values.dtype != dtype:
-        raise InputError(f"wrong columns: {name} must be {dtype}, not {column.type}")
-    return values
+@cache
+def _layout(dtype: np.dtype[np.void]) -> tuple[pa.Schema, list[tuple[str, np.dtype[Any], pa.DataType]]]:
+    fields = [(name, dtype[name], pa.from_numpy_dtype(dtype[name])) for name in dtype.names or ()]
+    return pa.schema((name, kind) for name, _, kind in fields), fields
+
+
+def _selected(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if missing := [name for name in schema.names if name not in batch.schema.names]:
+        raise InputError(f"wrong columns: {', '.join(missing)} missing")
+    for field in schema:
+        if (found := batch.schema.field(field.name).type) != field.type:
+            raise InputError(f"wrong columns: {field.name} must be {field.type}, not {found}")
+    return batch.select(schema.names)
 
 
 def _compressed_inside(metadata: bytes) -> bool:

@@ -1,10 +1,9 @@
 """Batches, verdicts and events to and from message bytes. Decoding trusts nothing and raises InputError."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 import orjson
 import pyarrow as pa
 from pydantic import Field, TypeAdapter, ValidationError
@@ -63,12 +62,12 @@ def decode_batch(message: bytes) -> Batch:
 
 def encode_verdicts(verdicts: Verdicts) -> bytes:
     header = _VerdictsHeader(verdicts.site, verdicts.stream, verdicts.live, int(verdicts.first))
-    return arrow.pack(asdict(header), arrow.to_columns(verdicts.rows))
+    return arrow.pack(vars(header), arrow.to_columns(verdicts.rows))
 
 
 def decode_verdicts(message: bytes) -> Verdicts:
     text, columns = arrow.unpack(message)
-    return Verdicts(**asdict(_parse(_VerdictsHeader, text)), rows=arrow.from_columns(columns, VERDICT))
+    return Verdicts(**vars(_parse(_VerdictsHeader, text)), rows=arrow.from_columns(columns, VERDICT))
 
 
 def encode_event(event: Event) -> bytes:
@@ -117,7 +116,8 @@ def _flows(columns: pa.RecordBatch) -> Flows:
 
 def _rows(names: tuple[str, ...], columns: pa.RecordBatch) -> Rows:
     values = columns.column(0) if columns.schema.names[:1] == ["values"] else None
-    if values is None or values.type != pa.list_(pa.float32(), len(names)) or values.null_count:
+    expected = pa.list_(pa.float32(), len(names))
+    if values is None or values.type != expected or values.null_count or values.values.null_count:
         raise InputError(f"wrong columns: the first must be `values`, a list of {len(names)} float32 for each row")
-    matrix = arrow.to_numpy("values", values.flatten(), np.dtype(np.float32)).reshape(-1, len(names))
+    matrix = values.flatten().to_numpy().reshape(-1, len(names))
     return Rows(names, matrix, _flows(columns) if columns.num_columns > 1 else None)

@@ -1,5 +1,6 @@
 """The two kinds of record that producers send: flows and feature rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -40,6 +41,7 @@ FLOW = np.dtype(
 )
 Flows: TypeAlias = NDArray[np.void]
 Matrix: TypeAlias = NDArray[np.float32]
+_NO_BYTES = np.empty(0, np.uint8)
 
 
 def new_flows(count: int) -> Flows:
@@ -47,6 +49,16 @@ def new_flows(count: int) -> Flows:
     flows = np.zeros(count, FLOW)
     flows["sampling"] = flows["flows"] = flows["peers"] = 1
     return flows
+
+
+def join_records(parts: Iterable[NDArray[np.void]], dtype: np.dtype[np.void] = FLOW) -> NDArray[np.void]:
+    """A copy of them all, made as bytes. NumPy copies records field by field, which is ten times slower."""
+    return np.frombuffer(np.concatenate([_NO_BYTES, *map(bytes_of, parts)]), dtype)
+
+
+def bytes_of(records: NDArray[np.void]) -> NDArray[np.uint8]:
+    """The same memory, if the records lie together."""
+    return np.frombuffer(np.ascontiguousarray(records), np.uint8)
 
 
 def plausible(flows: Flows) -> NDArray[np.bool_]:

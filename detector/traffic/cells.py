@@ -152,7 +152,8 @@ def _vote(cell: Record, direction: int, address: int, packets: float) -> None:
 @step
 def _cell(work: Record, cells: Table, slot: int, time: int) -> int:
     """The index is never cleared: an entry counts only if the cell that it names points back at it."""
-    place = mix(slot, time) % CELL_INDEX
+    # By time within the round, so that each round uses the places that the last one left in the processor's cache.
+    place = mix(slot, time - cells[0].time if work.cell_count else 0) % CELL_INDEX
     number = int(work.cell_index[place])
     while number < work.cell_count and cells[number].home == place:
         if cells[number].slot == slot and cells[number].time == time:

@@ -15,7 +15,7 @@ from detector.traffic.shapes import SHAPES
 from detector.traffic.tables import CELL, CLOCK, HOST, LINK, MAX_CELLS, MAX_HOSTS, SITE, WINDOW, WORK, Table
 from wire.addresses import DEFAULT_LOCAL, parse_networks
 from wire.events import Rule
-from wire.records import FLOW, Flows, new_flows
+from wire.records import Flows, bytes_of, join_records, new_flows
 
 FOREVER = 1 << 62  # a watermark that closes every round
 
@@ -94,7 +94,7 @@ class Meter:
         self, source: Source, flows: Flows, watermark: int, rules: list[Rule], *, vouched: bool
     ) -> Iterator[Measured]:
         """Windows of the rounds that these records or this watermark complete."""
-        flows = _joined(source.waiting, flows)
+        flows = join_records([source.waiting, flows])
         excused, site, space = allowed(flows, rules), self.site, _space
         while len(flows):
             self._lend_hosts()
@@ -148,7 +148,7 @@ class Meter:
 
     def _lend_hosts(self) -> None:
         """The kernel works on a full-size table, while a site keeps only the rows in use."""
-        _raw(_space.hosts[: len(self.hosts)])[:] = _raw(self.hosts)
+        bytes_of(_space.hosts[: len(self.hosts)])[:] = bytes_of(self.hosts)
 
     def _take_hosts(self) -> None:
         if self.site["host_count"] == MAX_HOSTS:
@@ -161,15 +161,5 @@ def _networks(local: tuple[str, ...]) -> NDArray[np.uint64]:
     return parse_networks(local or DEFAULT_LOCAL)
 
 
-# NumPy copies structured arrays field by field, which is ten times slower than copying their bytes.
-def _raw(table: Table) -> NDArray[np.uint8]:
-    raw: NDArray[np.uint8] = table.view(np.uint8)
-    return raw
-
-
 def _copy(table: Table) -> Table:
-    return _raw(table).copy().view(table.dtype)
-
-
-def _joined(first: Flows, second: Flows) -> Flows:
-    return np.concatenate([_raw(first), _raw(np.ascontiguousarray(second))]).view(FLOW)
+    return join_records([table], table.dtype)

@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from detector.output import Output
 from detector.worker import metrics
 from detector.worker.outbox import Outbox
 from wire.events import Silence, SiteStatus
+from wire.records import join_records
 from wire.times import format_time
 from wire.verdicts import VERDICT, Verdicts
 
@@ -70,8 +69,7 @@ class Reporter:
 
     def flush(self) -> None:
         for parts in self._verdicts.values():
-            # As bytes, because NumPy joins structured arrays field by field.
-            rows = np.frombuffer(b"".join(part.rows.tobytes() for part in parts), VERDICT)
+            rows = join_records((part.rows for part in parts), VERDICT)
             for start in range(0, len(rows), VERDICTS_PER_MESSAGE):
                 piece = rows[start : start + VERDICTS_PER_MESSAGE]
                 self._outbox.verdicts(replace(parts[0], first=parts[0].first + start, rows=piece))
