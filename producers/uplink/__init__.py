@@ -2,18 +2,18 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
 from typing import Self
-from weakref import WeakKeyDictionary
 
 from producers.uplink.courier import Courier
 from producers.uplink.outbox import Outbox
 from producers.uplink.spool import Message, Spool
 from producers.uplink.throttle import Throttle
 from wire import signing
-from wire.batch import Batch, Origin
+from wire.batch import Batch
 from wire.codec import encode_batch
 from wire.connection import Connection
 from wire.errors import ServiceError
@@ -32,7 +32,7 @@ class Uplink:
         self._connection = connection
         self._stop = stop or Event()
         self._couriers: dict[bool, Courier] = {}
-        self._throttles = WeakKeyDictionary[Origin, Throttle]()  # each lasts as long as its run
+        self._throttles = defaultdict[str, Throttle](lambda: Throttle(connection.max_flow_rate))  # by site
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -58,9 +58,7 @@ class Uplink:
         if not batch.origin.live:  # never folded, so that it finds what `scan` finds
             self._put(batch)
             return
-        if batch.origin not in self._throttles:
-            self._throttles[batch.origin] = Throttle(self._connection.max_flow_rate)
-        for admitted in self._throttles[batch.origin].admit(batch):
+        for admitted in self._throttles[batch.origin.site].admit(batch):
             self._put(admitted)
 
     def _put(self, batch: Batch) -> None:

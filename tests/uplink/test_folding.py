@@ -1,5 +1,7 @@
 """A flooded site sends at a bounded rate, and the detector still names the host and the vector."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,8 +13,9 @@ from floodmark.pipeline import detect
 from producers.join import join_flows
 from producers.run import Run
 from producers.uplink import Uplink
+from producers.uplink.allowance import BURST_SECONDS
 from producers.uplink.folding import fold
-from producers.uplink.throttle import BURST_SECONDS, Throttle
+from producers.uplink.throttle import Throttle
 from tests.kafka_fixtures import read_topic
 from wire import topics
 from wire.addresses import IPV4_MAPPED, parse_address
@@ -141,10 +144,12 @@ def flooded_site(flood, slices=10):
 
 def throttled(batches):
     """As late in a flood, when nothing is saved up."""
-    throttle = Throttle(RATE)
-    for batch in batches:
+    throttle, (quiet, *flooded) = Throttle(RATE), batches
+    yield from throttle.admit(quiet)
+    for _ in range(BURST_SECONDS):
+        list(throttle.admit(replace(quiet, chunk=replace(quiet.chunk, records=new_flows(RATE)))))
+    for batch in flooded:
         yield from throttle.admit(batch)
-        throttle._tokens *= batch.sequence > 0
     yield from throttle.flush()
 
 
