@@ -74,7 +74,8 @@ class Listener:
             if start + length > len(data):
                 break
             at = start + length
-            arrivals.append((arrived, address, port, data[start:at]))
+            if arrived != relay.NO_DATAGRAM:
+                arrivals.append((arrived, address, port, data[start:at]))
         self._buffer = data[at:]
         return arrivals
 

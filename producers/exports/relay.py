@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 
 FRAME = struct.Struct("=q16sHHI")  # arrival time, address, port, length, and datagrams dropped so far
+NO_DATAGRAM = 0  # as the arrival time of a frame that only tells of drops
 MAX_BACKLOG = 64 << 20
 _BURST = 256  # datagrams between two writes
 
@@ -22,7 +23,7 @@ def relay(listener: socket.socket, stop: int, out: int) -> None:
     """Until `stop` is closed. Then what has already arrived is passed on."""
     listener.setblocking(False)
     os.set_blocking(out, False)
-    backlog, dropped = bytearray(), 0
+    backlog, dropped, told = bytearray(), 0, 0
     while True:
         stopping = stop in select.select([listener.fileno(), stop], [out] if backlog else [], [])[0]
         with suppress(BlockingIOError):
@@ -33,6 +34,9 @@ def relay(listener: socket.socket, stop: int, out: int) -> None:
                     continue
                 address = socket.inet_pton(socket.AF_INET6, host.partition("%")[0] if ":" in host else f"::ffff:{host}")
                 backlog += FRAME.pack(time.time_ns() // 1000, address, port, len(payload), dropped) + payload
+        if dropped != told and (stopping or len(backlog) <= MAX_BACKLOG):  # no datagram may follow to tell of them
+            backlog += FRAME.pack(NO_DATAGRAM, b"", 0, 0, dropped)
+            told = dropped
         if stopping:
             break
         with suppress(BlockingIOError):

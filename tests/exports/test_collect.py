@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from producers.exports import losses
+from producers.exports import losses, relay
 from producers.exports.collector import Collector
 from producers.exports.listener import Listener
 from producers.exports.roster import Roster
@@ -93,6 +93,19 @@ def test_every_datagram_of_a_burst_is_read_or_counted(tmp_path):
     burst = [v5([("10.0.0.1", "10.0.0.2", 1, 60, 0, 0, 17, 0)] * 30)] * 10_000
     _, tally = collected(tmp_path, {"127.0.0.1": burst})
     assert tally.read["datagrams"] + tally.skipped[losses.OVERRUN] == len(burst)
+
+
+def test_drops_from_a_full_backlog_are_counted_though_no_datagram_follows():
+    tally, received, count = Tally(), 0, 2 * relay.MAX_BACKLOG // 60_000
+    with Listener("127.0.0.1:0", tally) as listener:
+        for _ in range(count):
+            send(listener.port, bytes(60_000))
+            time.sleep(0.0002)  # or the kernel would drop them first
+        listener.stop()
+        while not listener.drained:
+            received += len(listener.receive(1))
+    assert 0 < received < count
+    assert tally.skipped == {losses.OVERRUN: count - received}
 
 
 @pytest.mark.parametrize(
