@@ -56,7 +56,7 @@ class Capture:
                 with Ring(self._interface) as ring:
                     log.info("capturing", extra={"interface": self._interface})
                     self._worked, reported = True, False
-                    yield from self._slices(ring)
+                    yield from self._until_down(ring)
             except InterfaceDown as error:
                 if not self._worked:
                     raise
@@ -66,6 +66,15 @@ class Capture:
                 self._stop.wait(RETRY_SECONDS)
         self._meter.finish()
         yield self._meter.take()
+
+    def _until_down(self, ring: Ring) -> Iterator[Chunk]:
+        try:
+            yield from self._slices(ring)
+        except InterfaceDown:
+            time.sleep(LAG / SECOND)  # for the kernel to hand over its last block
+            yield from self._drain(ring)
+            self._count_drops(ring)
+            raise
 
     def _slices(self, ring: Ring) -> Iterator[Chunk]:
         stopping = False
@@ -77,8 +86,7 @@ class Capture:
                 yield from self._drain(ring)
             yield from self._drain(ring)
             self._meter.advance(min(end, _now()))
-            if dropped := ring.dropped():
-                self._tally.skipped[DROPPED] += dropped
+            self._count_drops(ring)
             yield self._meter.take()
 
     def _drain(self, ring: Ring) -> Iterator[Chunk]:
@@ -86,6 +94,10 @@ class Capture:
             self._meter.add(decode(data, frames, self._packets, self._tally))
             if self._meter.ready >= CHUNK_RECORDS:
                 yield self._meter.take()
+
+    def _count_drops(self, ring: Ring) -> None:
+        if dropped := ring.dropped():
+            self._tally.skipped[DROPPED] += dropped
 
     def _compile(self) -> None:
         compile_kernel()

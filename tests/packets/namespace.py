@@ -7,12 +7,16 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from kafka import TopicPartition
 
+from producers.packets import live, ring
+from producers.tally import Tally
 from tests.kafka_fixtures import PARTITIONS, connect, launcher, running_broker
 from tests.packets import craft
 from tests.support import FLOODMARK, program
@@ -56,6 +60,19 @@ def alone(folder):
     return {"status": capture.returncode, "log": log, "incidents": incidents}
 
 
+def overrun(_, *, goes_down=False):
+    """A flood comes while nothing is taken from a ring of two blocks."""
+    ring.BLOCKS, tally, stop = 2, Tally(), threading.Event()
+    chunks = live.Capture("lo", tally, stop).chunks()
+    next(chunks)
+    list(flood("127.0.9.1"))
+    if goes_down:
+        set_loopback("down")
+    stop.set()
+    metered = sum(int(chunk.records["packets"].sum()) for chunk in chunks)
+    return {"metered": metered, "read": tally.read, "skipped": tally.skipped}
+
+
 def over_kafka(folder):
     """The delays of three floods, after one that waits for the worker to start."""
     with running_broker() as broker, launcher(folder) as start:
@@ -86,4 +103,10 @@ def set_loopback(state):
 if __name__ == "__main__":
     assert not any(Path("/proc/net/route").read_text().splitlines()[1:]), "this is not an empty namespace"
     set_loopback("up")
-    print(json.dumps({"alone": alone, "over_kafka": over_kafka}[sys.argv[1]](Path(sys.argv[2]))))
+    scenarios = {
+        "alone": alone,
+        "over_kafka": over_kafka,
+        "overrun": overrun,
+        "overrun_and_down": partial(overrun, goes_down=True),
+    }
+    print(json.dumps(scenarios[sys.argv[1]](Path(sys.argv[2]))))

@@ -5,8 +5,11 @@ import statistics
 import subprocess
 import sys
 
+import pytest
+
 from floodmark.kafka_jars import java_command
 from producers.pace import gathered
+from producers.packets.live import DROPPED
 from tests.support import FLOODMARK, ROOT, floodmark, json_lines, program, unavailable
 from wire.batch import Chunk
 from wire.records import SLICE, new_flows
@@ -34,6 +37,13 @@ def test_capture_needs_only_cap_net_raw_outlasts_its_interface_and_counts_each_p
     (inbound,) = (incident for incident in json_lines(result["incidents"]) if incident["direction"] == "inbound")
     assert (inbound["host"], inbound["vector"], inbound["live"]) == ("127.0.9.1", "syn_flood", True)
     assert not inbound["inferred"]  # the interface's own prefix is watched
+
+
+@pytest.mark.parametrize("name", ["overrun", "overrun_and_down"])
+def test_every_packet_is_metered_or_counted_as_dropped_by_the_kernel(tmp_path, name):
+    result = scenario(name, tmp_path)
+    assert 0 < result["metered"] == result["read"].get("packets") < 10_000
+    assert result["skipped"] == {DROPPED: 10_000 - result["metered"]}
 
 
 def test_a_flood_reaches_the_alerts_topic_within_a_second(tmp_path):
