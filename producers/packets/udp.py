@@ -15,7 +15,7 @@ MAX_FRAGMENTS = 128  # of one datagram
 INCOMPLETE = "UDP datagrams that are cut short or lack a fragment"
 _HEADER = 8
 
-Datagram: TypeAlias = tuple[int, str, int, bytes]  # time, the sender's address and port, payload
+Datagram: TypeAlias = tuple[int, str, int, bytes]  # when it came or 0, the sender's address and port, payload
 PAUSE: Datagram = (0, "", 0, b"")
 
 
@@ -32,6 +32,8 @@ def udp_datagrams(blocks: Iterable[tuple[Bytes, Frames, Flows]], tally: Tally) -
             if fragment or not (datagram := _whole(piece)):
                 identity, offset = _fragment(data[ip:at].tobytes())
                 pieces = incomplete.setdefault(key := (high, low, dst, identity), {})
+                if not fragment and pieces.get(0, piece) != piece:  # a new datagram under the same identification
+                    tally.skipped[INCOMPLETE] += 1
                 pieces[offset if fragment else 0] = piece
                 if datagram := _whole(_joined(pieces)):
                     del incomplete[key]

@@ -150,3 +150,11 @@ def test_fragmented_datagrams_are_put_together_in_any_order(payload, order, vers
         (T0 + 3, "10.0.0.1", 7, b"short"),
     ]
     assert tally.skipped == {INCOMPLETE: 1}
+
+
+@pytest.mark.parametrize("wrap", [ipv4, ipv6])
+def test_each_cut_off_datagram_is_counted_though_they_share_an_identification(wrap):
+    cut, tally = [wrap(udp(2055, 9995, bytes([number]) * 500)[:100], 17) for number in range(5)], Tally()
+    found = packets.datagrams(io.BytesIO(pcap(enumerate(cut), link=101)), "test.pcap", tally)
+    assert not any(payload for *_, payload in found)
+    assert tally.skipped == {INCOMPLETE: 5}
