@@ -16,6 +16,7 @@ from sinks.streams import DAY
 from wire import topics
 from wire.errors import FloodmarkError
 from wire.events import Event, Incident, Lesson, Silence
+from wire.times import format_time
 from wire.verdicts import Verdicts
 
 Alert: TypeAlias = Incident | Silence
@@ -126,7 +127,9 @@ class Notifier(Sink, Generic[Own]):
             self._closed.update(change.alert.id for change in message if change.kind == "closed")
 
     def _muted(self, alert: Alert) -> bool:
-        return alert.site in self._maintenance
+        """By the clock, since a store that is down cannot say that the time is up."""
+        until = self._maintenance.get(alert.site)
+        return until is not None and until > format_time(clock.now())
 
     def _remember(self, alert: Alert, told: bool) -> None:
         if not is_open(alert):

@@ -26,6 +26,7 @@ from wire.times import SECOND
 from wire.verdicts import Verdicts
 
 TIMEOUT_SECONDS = 30
+_SECRET_VARIABLES = ("FLOODMARK_", "PGPASSWORD")  # they hold floodmark's own passwords
 log = logging.getLogger(__name__)
 
 
@@ -135,8 +136,7 @@ class ScriptHook(Notifier[ScriptSettings]):
 
 
 def _execute(command: list[str], incident: Incident) -> None:
-    # floodmark's own variables hold its passwords.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("FLOODMARK_")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_SECRET_VARIABLES)}
     environment |= {"INCIDENT_SITE": incident.site, "INCIDENT_ID": incident.id}
     try:
         script = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment, start_new_session=True)

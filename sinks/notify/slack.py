@@ -14,6 +14,7 @@ from sinks.store import Store
 from wire.events import Incident
 
 LISTED = 10
+_REASON_LENGTH = 200  # a column's name may be of any length, and Slack refuses a block of over 3,000 characters
 
 
 class SlackSettings(NotifierSettings, frozen=True):
@@ -52,8 +53,10 @@ def _count(news: list[Change]) -> str:
 
 
 def _paragraph(alert: Alert) -> str:
-    details = [*(reason.text for reason in alert.reasons[:2]), alert.id] if isinstance(alert, Incident) else []
-    return "\n".join([describe.headline(alert), *details])
+    if not isinstance(alert, Incident):
+        return describe.headline(alert)
+    reasons = [reason.text[:_REASON_LENGTH] for reason in alert.reasons[:2]]
+    return "\n".join([describe.headline(alert), *reasons, alert.id])
 
 
 def _block(text: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def post(url: AnyHttpUrl | str, body: bytes, headers: dict[str, str] | None = No
             if not response.is_success:
                 raise ServiceError(f"{response.url.host} answered {response.status_code} {response.reason_phrase}")
     except httpx.TransportError as error:
-        raise ServiceError(f"{error.request.url.host}: {error or type(error).__name__}") from None
+        raise ServiceError(f"{error.request.url.host}: {str(error) or type(error).__name__}") from None
 
 
 @cache

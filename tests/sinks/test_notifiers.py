@@ -18,7 +18,7 @@ from tests.sinks.made_up import AWKWARD, START, incident, let_pass, status
 from tests.sinks.servers import alertmanager, web_server
 from tests.support import json_lines
 from wire.errors import InputError, ServiceError
-from wire.events import Heartbeat, Silence
+from wire.events import Heartbeat, Reason, Silence
 from wire.times import format_time
 
 SECRET = "sixteen characters"
@@ -101,6 +101,38 @@ def test_paging_goes_on_while_the_store_is_down_but_the_position_waits(postgres,
         assert changes(web) == [("a1", "opened")]
         let_pass(monkeypatch, 31)
         assert notifier.write([], [])
+
+
+def test_maintenance_ends_on_time_while_the_store_is_down(store, web, monkeypatch):
+    store.write([status()])
+    Operator(store).silence("plant", 60)
+    notifier = webhook(store, web)
+    notifier.write([incident("during")], [])
+    assert changes(web) == []
+
+    def down():
+        raise ServiceError("the store is down")
+
+    monkeypatch.setattr(store.database, "reading", down)
+    let_pass(monkeypatch, 61)
+    notifier.write([incident("after")], [])
+    assert changes(web) == [("during", "opened"), ("after", "opened")]
+
+
+def test_a_network_error_without_words_is_named(store, web, monkeypatch):
+    def fail(*_):
+        raise httpx.ReadError("")
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", fail)
+    with pytest.raises(ServiceError, match=r"^127\.0\.0\.1: ReadError$"):
+        webhook(store, web).write([incident()], [])
+
+
+def test_a_long_column_name_does_not_make_a_block_that_slack_refuses(store, web):
+    reason = Reason("<" * 5000, 9.0, 1.0, f"{'<' * 5000} 9; usually 1")
+    build(store, "slack", url=web.url).write([incident(reasons=[reason] * 2, site="&" * 128)], [])
+    [block] = web.requests[0].json["blocks"]
+    assert len(block["text"]["text"]) <= 3000 and block["text"]["text"].endswith("a1")
 
 
 def test_slack_gets_a_thousand_incidents_in_one_message_and_no_updates(store, web):
@@ -239,6 +271,7 @@ def test_the_hook_is_a_dry_run_until_it_is_armed(hook, caplog):
 
 def test_a_ban_expires_even_after_a_restart_that_disarms_the_hook(hook, monkeypatch):
     monkeypatch.setenv("FLOODMARK_KAFKA_PASSWORD", "hunter2")
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
     armed, bot = hook(armed=True), incident(site=AWKWARD, direction="outbound")
     for event in (bot, replace(bot, id="same host"), replace(bot, revision=1, open=False)):
         armed.write([event], [])
