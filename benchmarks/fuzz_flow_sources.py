@@ -3,17 +3,15 @@
 python -m benchmarks.fuzz_flow_sources ROUNDS [FILE...]
 """
 
-import faulthandler
 import io
 import random
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 # Importing it turns the checks on, so it comes before anything that has kernels.
-from benchmarks.fuzz_packets import HANG_SECONDS, MAX_MEGABYTES, mangle
+from benchmarks.fuzz_packets import fuzz, mangle
 from producers import exports, logs
 from producers.tally import Tally
 from tests.exports import building as b
@@ -121,25 +119,17 @@ def try_records(chance: random.Random) -> str:
     return "read in part" if batches else "refused"
 
 
-def fuzz(rounds: int, samples: list[bytes]) -> Counter[str]:
-    datagrams, texts = list(filter(exports.recognise, samples)), list(filter(logs.recognise, samples))
-    outcomes: Counter[str] = Counter()
-    for seed in range(rounds):
-        if seed % 1000 == 0:
-            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        chance = random.Random(seed)
-        try:
-            outcomes[f"exports {try_exports(chance, datagrams)}"] += 1
-            outcomes[f"logs {try_log(chance, texts)}"] += 1
-            outcomes[f"records {try_records(chance)}"] += 1
-        except Exception as error:
-            raise AssertionError(f"round {seed} failed") from error
-    return outcomes
+def try_all(chance: random.Random, datagrams: list[bytes], texts: list[bytes]) -> list[str]:
+    return [
+        f"exports {try_exports(chance, datagrams)}",
+        f"logs {try_log(chance, texts)}",
+        f"records {try_records(chance)}",
+    ]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)  # an overflow in NumPy is a wrong result
-    found = fuzz(int(sys.argv[1]), [Path(name).read_bytes()[:4096] for name in sys.argv[2:]])
-    megabytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
-    print(dict(sorted(found.items())), f"peak {megabytes} MB")
-    assert megabytes < MAX_MEGABYTES and found["exports read in part"] and found["logs read in part"]
+    heads = [Path(name).read_bytes()[:4096] for name in sys.argv[2:]]
+    exported, logged = list(filter(exports.recognise, heads)), list(filter(logs.recognise, heads))
+    found = fuzz(int(sys.argv[1]), lambda chance: try_all(chance, exported, logged))
+    assert found["exports read in part"] and found["logs read in part"]

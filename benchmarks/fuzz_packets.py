@@ -15,6 +15,7 @@ import faulthandler
 import random
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -67,28 +68,33 @@ def try_capture(data: bytes, read_size: int) -> str:
     return "read in part" if tally.faults else "read"
 
 
-def fuzz(rounds: int, samples: list[bytes]) -> Counter[str]:
+def try_packets(chance: random.Random, samples: list[bytes]) -> list[str]:
+    for link, frame in chance.sample(FRAMES, 8):
+        try_frame(link, mangle(frame, chance))
+    link = chance.choice(FRAMES)[0]
+    timed = [(chance.randrange(10 * SLICE), frame) for kind, frame in FRAMES if kind == link]
+    made = chance.choice((craft.pcap, craft.pcapng))(timed, link, chance.choice("<>"))
+    data = mangle(chance.choice(samples) if samples and chance.randrange(2) else made, chance)
+    return [try_capture(data, chance.choice((97, 4096, 1 << 20)))]
+
+
+def fuzz(rounds: int, one_round: Callable[[random.Random], list[str]]) -> Counter[str]:
+    """Print and return how often each outcome came. A round's number is its seed, so a failure can be repeated."""
     outcomes: Counter[str] = Counter()
     for seed in range(rounds):
         if seed % 1000 == 0:
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        chance = random.Random(seed)
         try:
-            for link, frame in chance.sample(FRAMES, 8):
-                try_frame(link, mangle(frame, chance))
-            link = chance.choice(FRAMES)[0]
-            timed = [(chance.randrange(10 * SLICE), frame) for kind, frame in FRAMES if kind == link]
-            made = chance.choice((craft.pcap, craft.pcapng))(timed, link, chance.choice("<>"))
-            data = mangle(chance.choice(samples) if samples and seed % 2 else made, chance)
-            outcomes[try_capture(data, chance.choice((97, 4096, 1 << 20)))] += 1
+            outcomes.update(one_round(random.Random(seed)))
         except Exception as error:
             raise AssertionError(f"round {seed} failed") from error
+    megabytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+    print(dict(sorted(outcomes.items())), f"peak {megabytes} MB")
+    assert megabytes < MAX_MEGABYTES
     return outcomes
 
 
 if __name__ == "__main__":
-    outcomes = fuzz(int(sys.argv[1]), [Path(name).read_bytes()[:8192] for name in sys.argv[2:]])
-    status = Path("/proc/self/status").read_text()
-    megabytes = int(status.partition("VmHWM:")[2].split()[0]) // 1024
-    print(dict(outcomes), f"peak {megabytes} MB")
-    assert megabytes < MAX_MEGABYTES and len(outcomes) == 3
+    captures = [Path(name).read_bytes()[:8192] for name in sys.argv[2:]]
+    found = fuzz(int(sys.argv[1]), lambda chance: try_packets(chance, captures))
+    assert len(found) == 3
