@@ -21,6 +21,8 @@ from wire.times import SECOND, format_time
 if TYPE_CHECKING:
     from wire.connection import Connection
 
+LISTED_CONTROLS = 20
+
 
 @dataclass(frozen=True)
 class Given:
@@ -131,12 +133,12 @@ def rules(store: Store, site: str) -> list[Rule]:
     return list(present)
 
 
-def given(store: Store, site: str, limit: int = 20) -> list[Given]:
+def given(store: Store, site: str) -> list[Given]:
     """The site's latest controls, newest first."""
     statuses = filter(None, (queries.site_status(store, site, live) for live in (True, False)))
     applied = {name for status in statuses for name in status.controls}
-    query = sa.select(schema.controls).filter_by(site=site).order_by(schema.controls.c.number.desc()).limit(limit)
-    rows = queries.rows(store, query)
+    query = sa.select(schema.controls).filter_by(site=site).order_by(schema.controls.c.number.desc())
+    rows = queries.rows(store, query.limit(LISTED_CONTROLS))
     return [Given(row.time, _describe(cast(Control, decode_event(row.body))), row.id in applied) for row in rows]
 
 

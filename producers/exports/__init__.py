@@ -6,11 +6,10 @@ from typing import BinaryIO
 from producers.exports import losses, sflow
 from producers.exports.exporter import CHUNK_BYTES, MAX_EXPORTERS, Exporter, in_order
 from producers.exports.messages import parse_message
+from producers.packets import Datagram
 from producers.tally import Tally
 from wire.batch import Chunk
 from wire.errors import InputError
-
-Datagram = tuple[int, str, int, bytes]  # when it came or 0, the sender's address and port, and the payload
 
 _LARGEST_DATAGRAM = 1 << 16
 
