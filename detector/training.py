@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from typing import IO, Self, TypeAlias
 from detector import snapshot
 from detector.model import Model, fit_model
 from wire.records import Matrix
+
+IDLE_SECONDS = 60  # after which the training process ends, since torch holds more memory than hundreds of sites
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,12 @@ def train_now(job: Job) -> Future[Model]:
 class BackgroundTrainer:
     """Trains in turn in a child process, so that torch never holds the scoring process's interpreter lock.
 
-    The queue holds at most one job for each stream. The child starts with the first job, and again if it dies.
+    The queue holds at most one job for each stream. The child starts when a job finds none running.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, idle_seconds: float = IDLE_SECONDS) -> None:
+        self._idle_seconds = idle_seconds
+        self._idle: threading.Timer | None = None
         self._queue = ThreadPoolExecutor(1, "trainer")
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -66,21 +71,37 @@ class BackgroundTrainer:
 
     def __exit__(self, *_: object) -> None:
         self._queue.shutdown(wait=False, cancel_futures=True)
-        if self._child:
-            self._child.kill()
+        if child := self._child:
+            child.kill()
         self._queue.shutdown()
+        if self._idle:
+            self._idle.cancel()
         self._reap()
 
     def _train(self, job: Job) -> Model:
+        if self._idle:
+            self._idle.cancel()
+        try:
+            return self._ask_child(job)
+        finally:
+            self._idle = threading.Timer(self._idle_seconds, self._retire)
+            self._idle.daemon = True
+            self._idle.start()
+
+    def _retire(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the queue has just been shut down
+            self._queue.submit(self._reap)  # in turn, so that it cuts no training short
+
+    def _ask_child(self, job: Job) -> Model:
         if self._child is None or self._child.poll() is not None:
             self._reap()
-            # In a session of its own, Ctrl-C reaches only the parent. The child ends when its input does.
+            # With a process group of its own, it is spared Ctrl-C. The child ends when its input does.
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | {"OMP_NUM_THREADS": "1"},
-                start_new_session=True,
+                process_group=0,
             )
         assert self._child.stdin and self._child.stdout
         _write(self._child.stdin, job.to_bytes())
@@ -92,9 +113,10 @@ class BackgroundTrainer:
         return Model.from_bytes(result["model"])
 
     def _reap(self) -> None:
-        if self._child:
+        child, self._child = self._child, None
+        if child:
             with contextlib.suppress(BrokenPipeError):
-                self._child.communicate()
+                child.communicate()
 
 
 def _write(pipe: IO[bytes], message: bytes) -> None:

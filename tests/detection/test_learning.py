@@ -1,5 +1,7 @@
 """Adaptation and retraining: what is learned, what never is, and what a bad training may not do."""
 
+import os
+import subprocess
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -9,6 +11,7 @@ import pytest
 from detector.traffic.shapes import AMPLIFIED, FEATURES, HALF_OPEN
 from detector.training import BackgroundTrainer, Job, train_now
 from tests.detection.traffic import ANY, BULB, CAMERA, T0, Watch, everyday, merge, packets, watch
+from tests.kafka_fixtures import wait_until
 from wire.records import UDP
 from wire.times import SECOND
 
@@ -106,3 +109,16 @@ def test_the_background_trainer_gives_the_same_model_and_reports_failures():
     with BackgroundTrainer() as train:
         assert "at least" in str(train(replace(job, rows=job.rows[:2])).exception(120))
         assert train(job).result(120).to_bytes() == job.run().to_bytes()
+
+
+def test_an_idle_training_process_ends_and_the_next_job_starts_another():
+    def trainers():
+        return subprocess.run(["pgrep", "-P", str(os.getpid()), "-f", "detector.training"], capture_output=True).stdout
+
+    job = Job(np.random.default_rng(0).random((200, len(FEATURES)), np.float32), FEATURES, "kmeans", 0)
+    with BackgroundTrainer(idle_seconds=0.1) as train:
+        pending = train(job)
+        wait_until(trainers, "the training process to start")
+        first = pending.result(120)
+        wait_until(lambda: not trainers(), "the training process to end")
+        assert train(job).result(120).to_bytes() == first.to_bytes()
