@@ -15,19 +15,29 @@ class Sample:
 
     def __init__(self, capacity: int, width: int) -> None:
         self.capacity = capacity
-        self.rows: Matrix = np.empty((0, width), np.float32)
-        self.seen = 0
+        # Whole from the start: many sites' samples, each growing a little at a time, would leave the heap full of holes.
+        self._space = np.empty((capacity, width), np.float32)
+        self.rows, self.seen = self._space[:0], 0
+
+    @property
+    def rows(self) -> Matrix:
+        return self._space[: self._count]
+
+    @rows.setter
+    def rows(self, rows: Matrix) -> None:
+        self._space[: len(rows)], self._count = rows, len(rows)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._count
 
     def add(self, rows: Matrix, random: np.random.Generator) -> None:
         self.seen += len(rows)
-        if room := self.capacity - len(self.rows):
-            self.rows, rows = np.concatenate([self.rows, rows[:room]]), rows[room:]
+        taken = min(len(rows), self.capacity - self._count)
+        self._space[self._count : self._count + taken] = rows[:taken]
+        self._count, rows = self._count + taken, rows[taken:]
         if len(rows):
             chosen = rows[random.random(len(rows)) < max(self.capacity / self.seen, LEAST_SHARE)]
-            self.rows[random.integers(self.capacity, size=len(chosen))] = chosen
+            self._space[random.integers(self.capacity, size=len(chosen))] = chosen
 
     def favour_new_rows(self) -> None:
         self.seen = len(self)
@@ -35,6 +45,10 @@ class Sample:
 
 class RunSample(Sample):
     """The same, of whole runs of consecutive rows and in their order, so that bursts are still bursts."""
+
+    def __init__(self, capacity: int, width: int) -> None:
+        self.capacity = capacity
+        self.rows, self.seen = np.empty((0, width), np.float32), 0
 
     @property
     def rows(self) -> Matrix:

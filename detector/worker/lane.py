@@ -29,7 +29,7 @@ from wire.events import Control
 
 INBOX_BYTES = 8 << 20
 SAVE_SECONDS = 30  # the longest that scored records stay unsaved
-WORK_PER_SAVE = 20  # a busy site is saved sooner: once repeating its work would cost this many saves
+WORK_PER_SAVE = 50  # a busy site is saved sooner: once repeating its work would cost this many saves
 MIN_SAVE_COST = 0.02  # seconds, for the transaction
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from detector.worker import metrics
+from detector.worker import memory, metrics
 from detector.worker.backlog import Backlog
 from detector.worker.chores import Chores
 from detector.worker.context import Context
@@ -25,6 +25,7 @@ from wire.kafka import partition_for
 FETCH_MS = 40  # the broker gathers records for this long, since each fetch costs kafka-python a millisecond
 MAX_QUEUED_BYTES = 256 << 20
 REPORT_SECONDS = 1
+RELEASE_SECONDS = 10
 STOP_SECONDS = 15
 
 _CONTROLS = TopicPartition(topics.CONTROL, 0)
@@ -43,7 +44,7 @@ class Worker:
         self._partitions = self._ownership.partitions
         self._followed: set[int] = set()
         self._chores = Chores()
-        self._report_at = 0.0
+        self._report_at = self._release_at = 0.0
         self._handing_over = False
 
     @property
@@ -129,6 +130,9 @@ class Worker:
             self._report_at = time.monotonic() + REPORT_SECONDS
             self._report_progress()
             self._context.outbox.heartbeat()
+        if time.monotonic() >= self._release_at:
+            self._release_at = time.monotonic() + RELEASE_SECONDS
+            memory.release_unused()
         if self._chores.due:
             self._chores.begin(self._partitions.values(), connected=self._context.outbox.connected)
         self._chores.advance()
