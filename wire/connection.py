@@ -43,7 +43,7 @@ class Connection(BaseSettings):
 
     spool_dir: Path = Field(default_factory=lambda: state_folder() / "spool")
     spool_megabytes: int = Field(512, ge=4, le=1 << 20)
-    max_flow_rate: int = Field(5000, ge=500)  # records a second from each live source
+    max_flow_rate: int = Field(5000, ge=500)  # records a second from each site
     patience_seconds: float | None = Field(None, gt=0)  # how long a replay waits for a broker that is away
 
     @field_validator("brokers")

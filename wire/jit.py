@@ -9,29 +9,22 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def kernel(function: Function) -> Function:
-    """Compile on first use, and cache on disk."""
-    return _compile(function)
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 def leaf(function: Function) -> Function:
-    """A kernel that allocates no array. Without reference counting, passing arrays to it costs nothing."""
-    return _compile(function, _nrt=False)
+    """A kernel that Python calls, compiled on first use and cached on disk.
+
+    It allocates no array. Without reference counting, passing arrays to it costs nothing.
+    """
+    # numba's cache notices changes to a kernel's own file only, and would keep old constants from the others.
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent):08x}"
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
     """A part of a `leaf`, which Python never calls. It compiles faster for having no wrapper and no cache."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
-
-
-def _compile(function: Function, **options: bool) -> Function:
-    # numba's cache notices changes to a kernel's own file only, and would keep old constants from the others.
-    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent):08x}"
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return cast(Function, compiler(function))
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 @cache

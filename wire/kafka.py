@@ -77,16 +77,14 @@ def admin(connection: Connection) -> Iterator[KafkaAdminClient]:
         yield client
 
 
-def ensure_topics(
-    connection: Connection, partitions: int = DEFAULT_PARTITIONS, names: Collection[str] = tuple(_TOPIC_SETTINGS)
-) -> int:
-    """Create those of the topics that are missing, and return how many partitions the records topic has."""
+def ensure_topics(connection: Connection, partitions: int = DEFAULT_PARTITIONS) -> int:
+    """Create the topics that are missing, and return how many partitions the records topic has."""
     with admin(connection) as client:
         existing = set(client.list_topics())
         if topics.RECORDS not in existing:
             _create(client, [topics.RECORDS], partitions)
         partitions = partition_count(client, topics.RECORDS)
-        if missing := set(names) - existing - {topics.RECORDS}:
+        if missing := _TOPIC_SETTINGS.keys() - existing - {topics.RECORDS}:
             _create(client, missing, partitions)
         return partitions
 
