@@ -1,6 +1,6 @@
 """One worker under many quiet live sites of 20 devices; then how long a takeover lasts.
 
-python -m benchmarks.live_sites [--sites 1000 --seconds 1800]
+python -m benchmarks.live_sites [--sites 1000 --seconds 1800 --interval 2]
 """
 
 import argparse
@@ -25,7 +25,7 @@ from wire.times import SECOND
 FLEET = tuple(itertools.islice(itertools.cycle(DEVICES), 20))
 PATTERNS = 10  # of traffic, which the sites share so that making it takes little of the machine
 HISTORY_SECONDS = 660  # sent at once, so that every site starts at the end of its warm-up
-READINGS = 6
+READINGS = 10
 LAG, MESSAGES = "floodmark_lag_messages", "floodmark_messages_total"
 
 
@@ -46,18 +46,19 @@ class Sites:
             elif number % 20 == 0:
                 time.sleep(max(0, spread_from + (last - first) * number / len(self._runs) - time.monotonic()))
 
-    def keep_sending(self, stop):
+    def keep_sending(self, interval, stop):
         began = time.monotonic() - HISTORY_SECONDS
-        for second in itertools.takewhile(
-            lambda _: not stop.is_set(), itertools.count(HISTORY_SECONDS, GATHER_SECONDS)
-        ):
-            self.send(second, second + GATHER_SECONDS, spread_from=began + second)
+        for second in itertools.takewhile(lambda _: not stop.is_set(), itertools.count(HISTORY_SECONDS, interval)):
+            self.send(second, second + interval, spread_from=began + second)
 
 
 def watch(worker, seconds, began):
     before = worker.metrics()
     for _ in range(READINGS):
-        time.sleep(seconds / READINGS)
+        peak, deadline = 0, time.monotonic() + seconds / READINGS
+        while time.monotonic() < deadline:
+            peak = max(peak, worker.megabytes())
+            time.sleep(0.5)
         now = worker.metrics()
         wall, cpu, messages, saved = (
             now[name] - before[name] for name in ("time", CPU, MESSAGES, "floodmark_checkpoint_bytes_total")
@@ -65,7 +66,7 @@ def watch(worker, seconds, began):
         models, memory = now.get("floodmark_training_seconds_count", 0), now["process_resident_memory_bytes"] / 1e6
         scored = messages - now.get(LAG, 0) + before.get(LAG, 0)
         load = [scored / wall, f"{cpu / wall:.0%}", 1000 * cpu / max(scored, 1), int(now.get(LAG, 0))]
-        yield [now["time"] - began, *load, memory, saved / wall / 1e6, int(models)]
+        yield [now["time"] - began, *load, memory, peak, saved / wall / 1e6, int(models)]
         before = now
 
 
@@ -86,6 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=1000)
     parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--interval", type=int, default=GATHER_SECONDS, help="seconds between a site's messages")
     options, stop = parser.parse_args(), threading.Event()
     with (
         cluster() as (brokers, start_worker),
@@ -95,12 +97,13 @@ def main():
         worker, sites, began = start_worker(), Sites(producer, options.sites), time.monotonic()
         sites.send(0, HISTORY_SECONDS)
         wait_until_scored(brokers, timeout=1800)
-        sending = thread.submit(sites.keep_sending, stop)
+        sending = thread.submit(sites.keep_sending, options.interval, stop)
         try:
             load = ["Messages scored/s", "Share of a core", "CPU ms per message", "Lag"]
+            memory = ["Memory MB", "Peak MB with the trainer"]
             print_table(
                 f"One worker, {options.sites:,} live sites of {len(FLEET)} devices",
-                ["Seconds since the first record", *load, "Memory MB", "Checkpoints MB/s", "Models trained"],
+                ["Seconds since the first record", *load, *memory, "Checkpoints MB/s", "Models trained"],
                 watch(worker, options.seconds, began),
             )
             print_table(
