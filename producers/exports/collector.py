@@ -20,7 +20,7 @@ from wire.times import LATEST, SECOND
 
 TURN_SECONDS = 0.1  # datagrams are gathered this long
 HEARTBEAT_SECONDS = 1
-PATIENCE_SECONDS = 300  # after so long without a datagram heartbeats stop, so that the site shows as silent
+PATIENCE_SECONDS = 300  # after so long without a datagram a run ends, so that the site shows as silent
 _JITTER = 2 * SECOND  # export times are in whole seconds
 _MOST_WARNINGS = 100
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ class Collector:
         parse_networks(local)
         self._roster, self._saved, self._tally, self._local = roster, saved, tally, local
         self._sources: dict[bytes, _Source] = {}
+        self._silent: dict[bytes, Exporter] = {}  # the longest silent first; kept until their room is needed
         self._site_of = lru_cache(maxsize=4096)(self._look_up)
         self._warnings = 0
 
@@ -52,12 +53,14 @@ class Collector:
             arrivals = listener.receive(TURN_SECONDS)
             now = time.monotonic()
             self._add(arrivals, now)
-            for source in self._sources.values():
-                yield from self._turn(source, now)
-        for source in self._sources.values():
-            source.exporter.memory.drop_held()
-            self._store(source)
-            yield source.run.finish()
+            for address, source in list(self._sources.items()):
+                if now - source.heard > PATIENCE_SECONDS:
+                    yield self._end_run(address)
+                else:
+                    yield from self._turn(source, now)
+        yield from map(self._end_run, list(self._sources))
+        for exporter in self._silent.values():
+            exporter.memory.drop_held()
 
     def _add(self, arrivals: list[Arrival], now: float) -> None:
         for number, (arrived, address, port, payload) in enumerate(arrivals):
@@ -67,7 +70,7 @@ class Collector:
 
     def _turn(self, source: _Source, now: float) -> Iterator[Batch]:
         quiet = now - source.heard
-        if quiet > PATIENCE_SECONDS or (quiet and now - source.sent < HEARTBEAT_SECONDS):
+        if quiet and now - source.sent < HEARTBEAT_SECONDS:
             return
         clock = min(source.exporter.clock + int(quiet * SECOND), LATEST)
         if not 0 < source.watermark - clock <= _JITTER:
@@ -77,6 +80,13 @@ class Collector:
             source.stored = now
             self._store(source)
         yield from source.run.stamp([Chunk(in_order(source.exporter.take()), watermark=source.watermark)])
+
+    def _end_run(self, packed: bytes) -> Batch:
+        """The marker frees its share of the site's rate. Sent any later, it would end the site's silence."""
+        source = self._sources.pop(packed)
+        self._store(source)
+        self._silent[packed] = source.exporter
+        return source.run.finish()
 
     def _store(self, source: _Source) -> None:
         if source.exporter.memory.changed:
@@ -90,12 +100,26 @@ class Collector:
         elif len(self._sources) >= MAX_EXPORTERS:
             losses.skip(self._tally, losses.TOO_MANY_EXPORTERS)
         else:
-            address = _address(packed)
-            exporter = Exporter(self._tally, self._roster.sampling(address))
-            self._saved.load(str(address), exporter.memory)
-            self._sources[packed] = _Source(Run(site, str(address), live=True, local=self._local), exporter)
-            log.info("a new exporter", extra={"exporter": address, "site": site})
+            exporter = self._silent.pop(packed, None) or self._new_exporter(packed, site)
+            self._sources[packed] = _Source(Run(site, str(_address(packed)), live=True, local=self._local), exporter)
         return self._sources.get(packed)
+
+    def _new_exporter(self, packed: bytes, site: str) -> Exporter:
+        if len(self._sources) + len(self._silent) >= MAX_EXPORTERS:
+            self._forget(next(iter(self._silent)))
+        address = _address(packed)
+        exporter = Exporter(self._tally, self._roster.sampling(address))
+        self._saved.load(str(address), exporter.memory)
+        log.info("a new exporter", extra={"exporter": address, "site": site})
+        return exporter
+
+    def _forget(self, packed: bytes) -> None:
+        """Its file goes too, or changing addresses would fill the disk."""
+        address = _address(packed)
+        self._silent.pop(packed).memory.drop_held()
+        self._saved.remove(str(address))
+        losses.skip(self._tally, losses.FORGOTTEN)
+        log.info("forgot a silent exporter to make room", extra={"exporter": address})
 
     def _look_up(self, packed: bytes) -> str | None:
         address = _address(packed)

@@ -46,5 +46,12 @@ class Saved:
         except OSError as error:
             log.warning("cannot save the templates", extra={"file": path, "cause": error})
 
+    def remove(self, exporter: str) -> None:
+        path = self._path(exporter)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("cannot remove the saved templates", extra={"file": path, "cause": error})
+
     def _path(self, exporter: str) -> Path:
         return self._folder / f"{exporter}.json"
