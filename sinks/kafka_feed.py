@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kafka import TopicPartition
+from kafka.errors import LogTruncationError, OffsetOutOfRangeError
 
 from sinks import clock
 from sinks.lane import DROPPED, Message
@@ -24,7 +25,10 @@ class KafkaFeed:
     def __init__(self, connection: Connection, name: str, group: str, topics: Sequence[str], since: int = 0) -> None:
         """A feed that has no position yet starts with the messages written at `since`."""
         self._connection, self._name, self._topics, self._since = connection, name, topics, since
-        self._consumer = kafka.consumer(connection, group_id=f"floodmark.sink.{group}", max_poll_records=2000)
+        # Left to reset its own position, the client would step over expired messages without a word.
+        self._consumer = kafka.consumer(
+            connection, group_id=f"floodmark.sink.{group}", max_poll_records=2000, auto_offset_reset="none"
+        )
         self._assigned = self._moved = False
         self._refresh = clock.Timer(3600)  # Kafka forgets an offset that has not been committed for a week
 
@@ -32,7 +36,7 @@ class KafkaFeed:
         with kafka.explained(self._connection):
             if not self._assigned:
                 self._assign()
-            polled = self._consumer.poll(timeout_ms=250)
+            polled = self._poll()
         self._moved |= bool(polled)
         decoded = (self._decode(record) for records in polled.values() for record in records)
         return [message for message in decoded if message is not None]
@@ -57,11 +61,42 @@ class KafkaFeed:
             for number in self._consumer.partitions_for_topic(topic)
         ]
         self._consumer.assign(partitions)
-        if self._since and (new := [each for each in partitions if self._consumer.committed(each) is None]):
-            ends = self._consumer.end_offsets(new)
-            for partition, found in self._consumer.offsets_for_times(dict.fromkeys(new, self._since // 1000)).items():
-                self._consumer.seek(partition, found.offset if found else ends[partition])
+        if new := [each for each in partitions if self._consumer.committed(each) is None]:
+            for partition, offset in self._first_offsets(new).items():
+                self._consumer.seek(partition, offset)
         self._assigned = True
+
+    def _first_offsets(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
+        if not self._since:
+            return dict(self._consumer.beginning_offsets(partitions))
+        ends = self._consumer.end_offsets(partitions)
+        firsts = self._consumer.offsets_for_times(dict.fromkeys(partitions, self._since // 1000))
+        return {partition: first.offset if first else ends[partition] for partition, first in firsts.items()}
+
+    def _poll(self) -> dict[TopicPartition, list[Any]]:
+        try:
+            return dict(self._consumer.poll(timeout_ms=250))
+        except OffsetOutOfRangeError as error:
+            for partition, position in error.args[0].items():
+                self._start_from_oldest(partition, position)
+        except LogTruncationError as error:  # a new leader lacks the end of what was read
+            for partition, fork in error.divergent_offsets.items():
+                if fork:
+                    self._consumer.seek(partition, fork.offset)
+                else:
+                    self._start_from_oldest(partition, self._consumer.position(partition))
+        return {}
+
+    def _start_from_oldest(self, partition: TopicPartition, position: int) -> None:
+        oldest = self._consumer.beginning_offsets([partition])[partition]
+        self._consumer.seek(partition, oldest)
+        self._moved = True
+        where = {"sink": self._name, "topic": partition.topic, "partition": partition.partition}
+        if (expired := oldest - position) > 0:
+            DROPPED.labels(self._name, "expired").inc(expired)
+            log.error("Kafka removed %d messages before %s read them", expired, self._name, extra=where)
+        else:
+            log.warning("Kafka no longer has the position of %s, which reads again", self._name, extra=where)
 
     def _decode(self, record: Any) -> Message | None:
         decode = decode_verdicts if record.topic == topics.VERDICTS else decode_event

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import sqlalchemy
+from prometheus_client import REGISTRY
 
 from sinks import clock
 from sinks.store import queries
@@ -69,6 +70,16 @@ def part(whole, start, end):
 
 def ask(store, sql):
     return [tuple(row) for row in queries.rows(store, sqlalchemy.text(sql))]
+
+
+def drops(sink, cause):
+    """Gives a function that tells how many have been counted since this call."""
+
+    def total():
+        return REGISTRY.get_sample_value("floodmark_sink_dropped_total", {"sink": sink, "cause": cause}) or 0
+
+    before = total()
+    return lambda: total() - before
 
 
 def let_pass(monkeypatch, seconds):
