@@ -29,16 +29,13 @@ class Alertmanager(Notifier[AlertmanagerSettings]):
 
     def send(self, changes: list[Change]) -> None:
         # One that ended before it could be sent fires until it lapses. Sent as resolved, it would page nobody.
-        self._post([self._alert(change.alert, is_open(change.alert) or change.first) for change in changes])
+        alerts = [self._alert(change.alert, is_open(change.alert) or change.first) for change in changes]
+        post(self._url, orjson.dumps(alerts))
 
     def tick(self) -> None:
         if self._resend.due:
-            self._post([self._alert(alert, firing=True) for alert in self.firing()])
+            self.repeat_firing()
             self._resend.restart()
-
-    def _post(self, alerts: list[dict[str, Any]]) -> None:
-        for start in range(0, len(alerts), self.per_message):
-            post(self._url, orjson.dumps(alerts[start : start + self.per_message]))
 
     def _alert(self, alert: Alert, firing: bool) -> dict[str, Any]:
         """Labels identify an alert, so whatever a later revision may change is an annotation."""

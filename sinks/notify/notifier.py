@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 
 from sinks import clock
 from sinks.lane import DROPPED, Sink
+from sinks.notify.web import MessageRefused
 from sinks.store import Store, queries
 from sinks.streams import DAY
 from wire import topics
@@ -66,7 +67,9 @@ class Notifier(Sink, Generic[Own]):
         self.name, self.settings, self._store = name, settings, store
         self._open = {key: _OPEN.validate_json(body) for key, body in store.notes(name).items()}
         self._unsaved: set[str] = set()
-        self._closed: set[str] = set()  # told during a write that may yet fail and be repeated
+        self._store_is_behind = False
+        self._settled: set[str] = set()  # closed or given up during a write that may yet fail and be repeated
+        self._message_size = self.per_message  # outlasts a failure, or a rate limit could undo every halving
         self._maintenance: dict[str, str] = {}
         self._store_retry, self._review = clock.Timer(30), clock.Timer(2)
 
@@ -80,6 +83,10 @@ class Notifier(Sink, Generic[Own]):
     def firing(self) -> list[Alert]:
         return [each.alert for each in self._open.values() if each.told and not self._muted(each.alert)]
 
+    def repeat_firing(self) -> None:
+        for _ in self._deliver([Change("updated", alert, first=False) for alert in self.firing()]):
+            pass
+
     def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
         news = self._latest(events)
         if news or self._review.due:
@@ -91,7 +98,7 @@ class Notifier(Sink, Generic[Own]):
             held = {key: each.alert for key, each in self._open.items() if not each.told}
             self._tell([change for alert in (held | news).values() if (change := self._judge(alert))])
         self.tick()
-        self._closed.clear()
+        self._settled.clear()
         return self._save()
 
     def _latest(self, events: list[Event]) -> dict[str, Alert]:
@@ -110,7 +117,7 @@ class Notifier(Sink, Generic[Own]):
     def _judge(self, alert: Alert) -> Change | None:
         known = self._open.get(alert.id)
         told = known is not None and known.told
-        if alert.id in self._closed or (told and known and _revision(alert) <= _revision(known.alert)):
+        if alert.id in self._settled or (told and known and _revision(alert) <= _revision(known.alert)):
             return None
         # The end of something that was told is always told, or it would go on firing.
         if self._muted(alert) and (is_open(alert) or not told):
@@ -120,11 +127,36 @@ class Notifier(Sink, Generic[Own]):
         return Change("closed" if not is_open(alert) else "updated" if told else "opened", alert, first=not told)
 
     def _tell(self, changes: list[Change]) -> None:
-        for start in range(0, len(changes), self.per_message):
-            self.send(message := changes[start : start + self.per_message])
-            for change in message:
-                self._remember(change.alert, told=True)
-            self._closed.update(change.alert.id for change in message if change.kind == "closed")
+        for alert, accepted in self._deliver(changes):
+            known = self._open.get(alert.id)
+            if accepted:
+                self._remember(alert, told=True)
+            elif known and known.told and is_open(alert):
+                self._remember(known.alert, told=True)  # the revision that the receiver has
+            else:
+                self._forget(alert.id)
+            if not (accepted and is_open(alert)):
+                self._settled.add(alert.id)
+
+    def _deliver(self, changes: list[Change]) -> Iterator[tuple[Alert, bool]]:
+        """Each alert, and whether it was accepted. A refused message is halved until the one at fault is alone."""
+        done = 0
+        while message := changes[done : done + self._message_size]:
+            try:
+                self.send(message)
+            except MessageRefused as error:
+                self._message_size = max(1, len(message) // 2)
+                if len(message) > 1:
+                    continue
+                alert = message[0].alert
+                DROPPED.labels(self.name, "refused").inc()
+                log.error("%s gave up on alert %s: %s", self.name, alert.id, error, extra={"site": alert.site})
+                yield alert, False
+            else:
+                self._message_size = min(2 * self._message_size, self.per_message)
+                yield from ((change.alert, True) for change in message)
+            done += len(message)
+        self._message_size = self.per_message
 
     def _muted(self, alert: Alert) -> bool:
         """By the clock, since a store that is down cannot say that the time is up."""
@@ -153,12 +185,20 @@ class Notifier(Sink, Generic[Own]):
 
     def _save(self) -> bool:
         with self._sparing_the_store() as reachable:
-            if reachable and self._unsaved:
-                notes = {key: self._open.get(key) for key in self._unsaved}
-                bodies = {key: _OPEN.dump_json(note).decode() if note else None for key, note in notes.items()}
-                self._store.change_notes(self.name, bodies)
-                self._unsaved.clear()
-        return not self._unsaved
+            if reachable and self._store_is_behind:
+                self._write_notes({*self._store.notes(self.name), *self._open})
+            elif reachable and self._unsaved:
+                self._write_notes(self._unsaved)
+        # A list of what an outage missed would have no bound, so all notes are written afresh after it.
+        self._store_is_behind |= bool(self._unsaved)
+        self._unsaved.clear()
+        return not self._store_is_behind
+
+    def _write_notes(self, keys: set[str]) -> None:
+        bodies = {key: _OPEN.dump_json(self._open[key]).decode() if key in self._open else None for key in keys}
+        self._store.change_notes(self.name, bodies)
+        self._unsaved.clear()
+        self._store_is_behind = False
 
     @contextmanager
     def _sparing_the_store(self) -> Iterator[bool]:

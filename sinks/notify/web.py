@@ -10,6 +10,12 @@ from wire.errors import ServiceError
 if TYPE_CHECKING:
     import httpx
 
+_FAULTS_OF_THE_MESSAGE = (400, 413, 422)
+
+
+class MessageRefused(ServiceError):
+    """The receiver works, and would refuse the same message again."""
+
 
 def post(url: AnyHttpUrl | str, body: bytes, headers: dict[str, str] | None = None) -> None:
     """Anything but a 2xx answer is a failure. A redirect is not followed, and the answer's body is not read."""
@@ -19,7 +25,8 @@ def post(url: AnyHttpUrl | str, body: bytes, headers: dict[str, str] | None = No
     try:
         with _client().stream("POST", str(url), content=body, headers=headers) as response:
             if not response.is_success:
-                raise ServiceError(f"{response.url.host} answered {response.status_code} {response.reason_phrase}")
+                failure = MessageRefused if response.status_code in _FAULTS_OF_THE_MESSAGE else ServiceError
+                raise failure(f"{response.url.host} answered {response.status_code} {response.reason_phrase}")
     except httpx.TransportError as error:
         raise ServiceError(f"{error.request.url.host}: {str(error) or type(error).__name__}") from None
 

@@ -58,13 +58,13 @@ class Postgres:
 
 @contextmanager
 def web_server():
-    """Answers every POST with `.status`, or 429 past `.quota`, and keeps those that it accepted in `.requests`."""
-    seen = SimpleNamespace(status=200, quota=math.inf, requests=[], refused=0)
+    """Answers a POST with `.judge(body)`, else `.status`, or 429 past `.quota`. `.requests` has those it accepted."""
+    seen = SimpleNamespace(status=200, quota=math.inf, judge=lambda _: None, requests=[], refused=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            status = seen.status if len(seen.requests) < seen.quota else 429
+            status = seen.judge(body) or (seen.status if len(seen.requests) < seen.quota else 429)
             if status == 200:
                 seen.requests.append(SimpleNamespace(headers=self.headers, body=body, json=json.loads(body)))
             else:

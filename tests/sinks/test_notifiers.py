@@ -1,6 +1,9 @@
 import hmac
+import itertools
 import json
 import sys
+import tracemalloc
+from contextlib import suppress
 from dataclasses import replace
 
 import httpx
@@ -14,7 +17,7 @@ from sinks.notify.ocsf import OCSF_VERSION
 from sinks.operator import Operator
 from sinks.store import Store
 from tests.kafka_fixtures import wait_until
-from tests.sinks.made_up import AWKWARD, START, incident, let_pass, status
+from tests.sinks.made_up import AWKWARD, START, drops, incident, let_pass, status
 from tests.sinks.servers import alertmanager, web_server
 from tests.support import json_lines
 from wire.errors import InputError, ServiceError
@@ -67,6 +70,93 @@ def test_a_retry_goes_on_after_the_messages_that_got_through(store, web):
     web.quota += 1
     notifier.write(many, [])
     assert [len(request.json["alerts"]) for request in web.requests] == [200, 50]
+
+
+def refuse_poison(web, status=400):
+    web.judge = lambda body: status if b"poison" in body else None
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_a_refused_alert_is_given_up_and_the_rest_of_its_message_is_sent(store, web, caplog, status):
+    refuse_poison(web, status)
+    dropped, ids = drops("notify.webhook", "refused"), [f"i{n}" for n in range(250)]
+    assert webhook(store, web).write([incident(id) for id in (*ids[:70], "poison", *ids[70:])], [])
+    assert changes(web) == [(id, "opened") for id in ids]
+    assert dropped() == 1 and "poison" in caplog.text and "s3cret" not in caplog.text
+    assert len(web.requests) + web.refused < 30
+
+
+@pytest.mark.parametrize("status", [301, 401, 403, 404, 408, 429, 500, 503])
+def test_nothing_is_given_up_when_the_receiver_is_at_fault(store, web, status):
+    notifier, web.status = webhook(store, web), status
+    with pytest.raises(ServiceError, match=str(status)):
+        notifier.write([incident(), SILENCE], [])
+    web.status = 200
+    notifier.write([incident(), SILENCE], [])
+    assert changes(web) == [("a1", "opened"), ("s1", "opened")]
+
+
+def test_a_rate_limit_neither_hides_a_refused_alert_nor_counts_it_twice(store, web):
+    limited = itertools.cycle([False, True])
+    web.judge = lambda body: 429 if next(limited) else 400 if b"poison" in body else None
+    notifier, dropped = webhook(store, web), drops("notify.webhook", "refused")
+    for _ in range(20):
+        with suppress(ServiceError):
+            notifier.write([incident("poison"), *(incident(f"i{n}") for n in range(15))], [])
+            break
+    assert len(changes(web)) == 15 and dropped() == 1
+
+
+def test_an_alert_that_was_held_back_and_then_refused_is_told_at_its_next_change(store, web, monkeypatch):
+    store.write([status()])
+    Operator(store).silence("plant", 60)
+    refuse_poison(web)
+    notifier = webhook(store, web)
+    notifier.write([incident(vector="poison")], [])
+    for _ in range(2):
+        let_pass(monkeypatch, 61)
+        notifier.write([], [])
+    notifier.write([incident(revision=1)], [])
+    assert web.refused == 1 and changes(web) == [("a1", "opened")]
+
+
+def test_alertmanager_is_reminded_of_all_that_fires_whatever_it_refuses(store, web, monkeypatch):
+    notifier = build(store, "alertmanager", url=web.url)
+    for id in ("a1", "a2", "a3", "a4"):
+        notifier.write([incident(id)], [])
+    web.judge = lambda body: 400 if b"poison" in body else 413 if len(json.loads(body)) > 2 else None
+    notifier.write([incident("a2", revision=1, vector="poison")], [])
+    notifier.write([incident("a4", ended=True, vector="poison")], [])
+    web.requests.clear()
+    let_pass(monkeypatch, 61)
+    notifier.write([], [])
+    assert [alert["labels"]["incident"] for request in web.requests for alert in request.json] == ["a1", "a2", "a3"]
+
+
+def test_alerts_that_end_while_the_store_is_down_leave_nothing_behind(store, tmp_path, monkeypatch):
+    def come_and_go(numbers):
+        for number in numbers:
+            for ended in (None, format_time(START)):
+                assert not notifier.write([replace(SILENCE, id=f"{number:01000}", ended=ended)], [])
+
+    def down():
+        raise ServiceError("the store is down")
+
+    notifier = build(store, "ocsf", path=tmp_path / "findings.jsonl")
+    notifier.write([incident("ends"), incident("lasts")], [])
+    with monkeypatch.context() as outage:
+        outage.setattr(store.database, "writing", down)
+        assert not notifier.write([incident("ends", ended=True), incident("begins")], [])
+        tracemalloc.start()
+        try:
+            come_and_go(range(300))
+            kept = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert kept < 100_000
+    let_pass(monkeypatch, 31)
+    assert notifier.write([], [])
+    assert set(store.notes(notifier.name)) == {"lasts", "begins"}
 
 
 def test_replays_and_other_sites_page_nobody_unless_asked_to(store, web):
