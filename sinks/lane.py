@@ -23,7 +23,7 @@ LONGEST_WRITE_SECONDS = 60  # that a stop waits for
 DELIVERED = Counter("floodmark_sink_messages", "Messages that a sink has dealt with.", ["sink"])
 FAILURES = Counter("floodmark_sink_failures", "Attempts that failed and will be repeated.", ["sink"])
 DROPPED = Counter("floodmark_sink_dropped", "Messages that a sink gave up on.", ["sink", "cause"])
-UP = Gauge("floodmark_sink_up", "1 unless the sink's last attempt failed.", ["sink"])
+UP = Gauge("floodmark_sink_up", "1 unless the sink has failed work to repeat.", ["sink"])
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +31,7 @@ class Sink(ABC):
     name: str
     topics: Sequence[str]
     pause: float  # seconds between two writes; what arrives meanwhile goes in one
+    failure: str | None = None  # of work that it has set aside, and will try again by itself
 
     @abstractmethod
     def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
@@ -56,7 +57,7 @@ class Lane(threading.Thread):
     def __init__(self, feed: Feed, sink: Sink) -> None:
         super().__init__(name=sink.name, daemon=True)
         self._stopping = threading.Event()
-        self.failure: str | None = None  # of the last attempt
+        self.failure: str | None = None  # of the last attempt, or else the sink's own
         self._feed, self._sink = feed, sink
         self._pause = Timer(sink.pause)
         self._gathered: list[Message] = []
@@ -69,7 +70,7 @@ class Lane(threading.Thread):
             if self._pause.due or self._weight >= MAX_GATHERED_BYTES:
                 self._persist(self._deliver)
         self._attempt(self._gather)
-        while not self._attempt(self._deliver) and time.monotonic() < self._give_up:
+        while (not self._attempt(self._deliver) or self.failure) and time.monotonic() < self._give_up:
             time.sleep(FIRST_RETRY_SECONDS)
         self._feed.close()
 
@@ -106,10 +107,11 @@ class Lane(threading.Thread):
             FAILURES.labels(self.name).inc()
             expected = isinstance(error, FloodmarkError | OSError)
             log.warning("%s failed: %s", self.name, error, extra={"sink": self.name}, exc_info=not expected)
-        else:
-            self.failure = None
+            UP.labels(self.name).set(0)
+            return False
+        self.failure = self._sink.failure
         UP.labels(self.name).set(self.failure is None)
-        return self.failure is None
+        return True
 
 
 def stop_lanes(lanes: Sequence[Lane], patience: float = 0) -> None:

@@ -67,6 +67,7 @@ class LocalSink:
     def __enter__(self) -> Self:
         self._store.__enter__()
         sinks = [StoreSink("store", (), self._store, self._retention), *notify.notifiers(self._notify, self._store)]
+        self._sinks = sinks
         self._feeds = [QueueFeed() for _ in sinks]
         self._lanes = [Lane(feed, sink) for feed, sink in zip(self._feeds, sinks, strict=True)]
         self._paged = [(sink.name, feed) for feed, sink in zip(self._feeds, sinks, strict=True) if sink.topics]
@@ -80,6 +81,9 @@ class LocalSink:
         for feed, lane in zip(self._feeds, self._lanes, strict=True):
             if feed.unsaved:
                 raise ServiceError(f"{feed.unsaved:,} messages did not reach {lane.name}: {lane.failure or 'too slow'}")
+        for sink in self._sinks:
+            if sink.failure:
+                raise ServiceError(f"{sink.name} is still failing: {sink.failure}")
 
     def write(self, events: Iterable[Event] = (), verdicts: Iterable[Verdicts] = ()) -> None:
         """Returns at once, unless the store is so far behind that its queue is full."""

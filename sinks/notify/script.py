@@ -2,6 +2,7 @@
 
 Such scripts cut hosts off. So a ban is recorded before the script runs, and is lifted even after a restart.
 It lasts a fixed time: a ban hides the flood, so lifting it when the incident ends would only make it flap.
+A script's failure may be one host's or an outage, so each host is tried again on its own and holds up no other.
 """
 
 import ipaddress
@@ -9,6 +10,7 @@ import logging
 import os
 import signal
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +19,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, IPvAnyNetwork, TypeAdapter
 
 from sinks import clock, describe
-from sinks.lane import DROPPED
+from sinks.lane import DROPPED, FAILURES, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS
 from sinks.notify.notifier import Change, Commas, Notifier, NotifierSettings
 from sinks.store import Store
 from wire.errors import ServiceError
@@ -26,6 +28,7 @@ from wire.times import SECOND
 from wire.verdicts import Verdicts
 
 TIMEOUT_SECONDS = 30
+UNDO_SECONDS = 3600  # for which `unban` is tried after a ban that never succeeded, but may have been half done
 _SECRET_VARIABLES = ("FLOODMARK_", "PGPASSWORD")  # they hold floodmark's own passwords
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,13 @@ class _Ban:
     in_force: bool = False
 
 
+@dataclass(frozen=True)
+class _Retry:
+    failure: str
+    delay: float
+    due: int
+
+
 _BAN = TypeAdapter(_Ban)
 
 
@@ -66,12 +76,14 @@ class ScriptHook(Notifier[ScriptSettings]):
         super().__init__(name, settings, store)
         self._owner = f"{name}.bans"
         self._bans = {key: _BAN.validate_json(body) for key, body in store.notes(self._owner).items()}
+        self._retries: dict[str, _Retry] = {}  # of those bans whose last step failed
 
     def write(self, events: list[Event], verdicts: list[Verdicts]) -> bool:
         try:
             return super().write(events, verdicts)
-        finally:  # a ban that keeps failing must not keep others in force
-            self._lift_expired()
+        finally:  # a new ban that cannot be recorded must not keep others in force
+            self._tend_bans()
+            self.failure = next((retry.failure for retry in self._retries.values()), None)
 
     def send(self, changes: list[Change]) -> None:
         for change in changes:
@@ -79,18 +91,16 @@ class ScriptHook(Notifier[ScriptSettings]):
                 self._ban(change.alert, quietly=not change.first)
 
     def _ban(self, incident: Incident, quietly: bool) -> None:
-        key = f"{incident.host} {incident.site}"
-        if key not in self._bans:
-            if refusal := self._refusal(incident):
-                if not quietly:
-                    DROPPED.labels(self.name, refusal).inc()
-                    log.info("no ban for %s: %s", describe.headline(incident), refusal)
-                return
-            until = clock.now() + int(self.settings.ban_seconds * SECOND)
-            self._record(key, _Ban(incident, until, self.settings.armed))
-        if not (ban := self._bans[key]).in_force and ban.armed == self.settings.armed:
-            self._run(ban, "ban")
-            self._record(key, replace(ban, in_force=True))
+        if (key := _key(incident)) in self._bans:
+            return
+        full = len(self._bans) >= self.settings.max_bans
+        if refusal := self._refusal(incident) or ("too many bans" if full else None):
+            if not quietly:
+                DROPPED.labels(self.name, refusal).inc()
+                log.info("no ban for %s: %s", describe.headline(incident), refusal)
+            return
+        self._record(key, _Ban(incident, self._end_of_new_ban(), self.settings.armed))
+        self._attempt(self._enforce, key)
 
     def _refusal(self, incident: Incident) -> str | None:
         try:
@@ -102,21 +112,55 @@ class ScriptHook(Notifier[ScriptSettings]):
             "inferred host": incident.inferred,
             "on the never-ban list": any(address in network for network in self.settings.never_ban),
             "under the rate floor": not incident.peak_packet_rate >= self.settings.min_packet_rate,
-            "too many bans": len(self._bans) >= self.settings.max_bans,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _lift_expired(self) -> None:
-        failure = None
-        for key, ban in list(self._bans.items()):
-            try:
-                if ban.until <= clock.now():
-                    self._run(ban, "unban")
-                    self._record(key, None)
-            except ServiceError as error:
-                failure = error
-        if failure:
-            raise failure
+    def _end_of_new_ban(self) -> int:
+        return clock.now() + int(self.settings.ban_seconds * SECOND)
+
+    def _tend_bans(self) -> None:
+        """Repeat failed bans while their floods last, and lift the expired. The longest due go first."""
+        now, wanted = clock.now(), self._wanted_again()
+        due = {key: self._retries[key].due if key in self._retries else 0 for key in self._bans}
+        for key in sorted((key for key in due if due[key] <= now), key=due.__getitem__):
+            if key in wanted or self._bans[key].until <= now:
+                self._attempt(self._enforce if key in wanted else self._lift, key)
+                if key in self._retries and clock.now() - now > SECOND:
+                    return  # new bans should not wait for one timeout after another
+
+    def _wanted_again(self) -> set[str]:
+        failed = {
+            key
+            for key, ban in self._bans.items()
+            if not ban.in_force and ban.armed == self.settings.armed and not self._refusal(ban.incident)
+        }
+        return failed and failed & {_key(alert) for alert in self.firing() if isinstance(alert, Incident)}
+
+    def _attempt(self, step: Callable[[str], None], key: str) -> None:
+        last = self._retries.pop(key, None)
+        try:
+            step(key)
+        except ServiceError as error:
+            delay = min(2 * last.delay, LONGEST_RETRY_SECONDS) if last else FIRST_RETRY_SECONDS
+            self._retries[key] = _Retry(str(error), delay, clock.now() + int(delay * SECOND))
+            FAILURES.labels(self.name).inc()
+            log.warning("%s failed for %s: %s", self.name, key, error, extra={"sink": self.name})
+
+    def _enforce(self, key: str) -> None:
+        self._run(ban := self._bans[key], "ban")
+        self._record(key, replace(ban, until=self._end_of_new_ban(), in_force=True))
+
+    def _lift(self, key: str) -> None:
+        ban = self._bans[key]
+        try:
+            self._run(ban, "unban")
+        except ServiceError:
+            if ban.in_force or clock.now() < ban.until + UNDO_SECONDS * SECOND:
+                raise
+        self._record(key, None)
+        if not ban.in_force:
+            DROPPED.labels(self.name, "script failed").inc()
+            log.error("%s gave up on the ban for %s", self.name, describe.headline(ban.incident))
 
     def _record(self, key: str, ban: _Ban | None) -> None:
         if (ban or self._bans[key]).armed:
@@ -133,6 +177,10 @@ class ScriptHook(Notifier[ScriptSettings]):
         log.warning("%s: %s", "running" if ban.armed else "dry run", " ".join(command), extra={"site": incident.site})
         if ban.armed:
             _execute(command, incident)
+
+
+def _key(incident: Incident) -> str:
+    return f"{incident.host} {incident.site}"
 
 
 def _execute(command: list[str], incident: Incident) -> None:
