@@ -16,6 +16,7 @@ from wire.times import LATEST, SECOND
 HEARTBEAT_SECONDS = 1
 GATHER_SECONDS = 2  # a worker's cost is mostly by message, so this sets how many quiet sites it can take
 TICK_SECONDS = 0.1  # the least time between the chunks of a paced replay
+LONGEST_WAIT = 86_400 * SECOND  # of traffic time; a longer gap is a clock that was set, as from 1970 after a boot
 BUSY_FACTOR, BUSY_MARGIN = 1.25, 20  # a slice is busy above this many times the usual packets, plus the margin
 USUAL_SLICES = 50  # that the usual count is averaged over
 MAX_HELD_RECORDS = 2048
@@ -87,7 +88,10 @@ def read_ahead(chunks: Iterable[Chunk], stop: threading.Event) -> Iterator[Chunk
 def paced(chunks: Iterable[Chunk], speed: float) -> Iterator[Chunk]:
     """The same records, each when it is due, with heartbeats between. Rows that have no times are not held up."""
     clock = None
-    for chunk in chunks:
+    for chunk in _cut_at_steps_back(chunks):
+        if chunk is None:
+            clock = None
+            continue
         if (due := _due_times(chunk)) is None:
             yield chunk
             continue
@@ -101,6 +105,23 @@ def paced(chunks: Iterable[Chunk], speed: float) -> Iterator[Chunk]:
             watermark = chunk.watermark if count == len(due) else reached
             yield Chunk(chunk.records[sent:count] if count > sent else new_flows(0), chunk.sliced, watermark)
             sent = count
+
+
+def _cut_at_steps_back(chunks: Iterable[Chunk]) -> Iterator[Chunk | None]:
+    """None marks where a capture's clock steps back. Only slices show that: other records may just be late."""
+    last = 0
+    for chunk in chunks:
+        if isinstance(flows := chunk.records, Rows) or not chunk.sliced or not len(flows):
+            yield chunk
+            continue
+        slices, first = flows["start"] // SLICE, 0
+        for step in np.flatnonzero(np.diff(slices, prepend=last) < 0):
+            if step:
+                yield Chunk(flows[first:step], True, int(slices[step - 1] + 1) * SLICE)
+            yield None
+            first = step
+        last = slices[-1]
+        yield Chunk(flows[first:], True, chunk.watermark)
 
 
 def _due_times(chunk: Chunk) -> NDArray[np.int64] | None:
@@ -122,6 +143,8 @@ class _Clock:
 
     def wait_for(self, traffic_time: int) -> int:
         """Sleep until then, or until a heartbeat is due, and return the time."""
+        if traffic_time - self._now() > LONGEST_WAIT:
+            self._start, self._origin = traffic_time, time.monotonic()
         if (left := (traffic_time - self._now()) / self._rate) > 0:
             time.sleep(min(max(left, TICK_SECONDS), HEARTBEAT_SECONDS))
         return self._now()

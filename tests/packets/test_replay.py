@@ -3,6 +3,7 @@
 import subprocess
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ import pytest
 from benchmarks.pcap import write_capture
 from floodmark.demo import habits, sites
 from floodmark.demo.simulator import Episode, SimulatedSite
+from producers import pace
 from producers.join import join_flows
-from producers.pace import paced
 from sinks.store import Store
 from sinks.store.series import site_series
 from tests.packets import craft
@@ -44,10 +45,34 @@ def test_simulated_traffic_is_sliced_and_the_same_however_it_is_asked_for():
     assert (np.diff(whole["start"]) >= 0).all() and (whole["start"] // SLICE == whole["end"] // SLICE).all()
 
 
-def test_pacing_sends_no_record_early_and_heartbeats_in_traffic_time():
+@pytest.fixture
+def slept(monkeypatch):
+    """Pacing gets a clock that moves only when it sleeps. This lists the sleeps."""
+    sleeps = []
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: sum(sleeps), sleep=sleeps.append))
+    return sleeps
+
+
+@pytest.mark.parametrize("chunk_size", [1, 3, 4, 6])
+@pytest.mark.parametrize("step", [-30, -3600, 10**8])
+def test_pacing_goes_on_after_the_clock_is_set(slept, step, chunk_size):
+    seconds = (0, 10, 20, step, step + 10, step + 20)
+    records = craft.metered(craft.pcap([(second * SECOND, craft.frame()) for second in seconds]))
+    chunks = [Chunk(records[first : first + chunk_size], True) for first in range(0, len(records), chunk_size)]
+    sent = [(sum(slept), record) for chunk in pace.paced(chunks, speed=2) for record in chunk.records.tolist()]
+    assert [record for _, record in sent] == records.tolist()
+    assert [round(when) for when, _ in sent] == [0, 5, 10, 10, 15, 20]
+
+
+def test_a_late_log_record_does_not_set_the_pace_back(slept):
+    records = craft.metered(craft.pcap([(second * SECOND, craft.frame()) for second in (0, 10, -3600, 20)]))
+    assert [round(sum(slept)) for chunk in pace.paced([Chunk(records)], 1) for _ in chunk.records] == [0, 10, 10, 20]
+
+
+def test_pacing_sends_no_record_early_and_heartbeats_in_traffic_time(slept):
     records = craft.metered(craft.pcap([(0, craft.frame()), (250 * SECOND, craft.frame())]))
-    began, chunks = time.monotonic(), list(paced([Chunk(records, True, craft.T0 + 250 * SECOND + SLICE)], speed=100))
-    assert time.monotonic() - began >= 2.5
+    chunks = list(pace.paced([Chunk(records, True, craft.T0 + 250 * SECOND + SLICE)], speed=100))
+    assert sum(slept) >= 2.5
     assert craft.records_of(chunks).tolist() == records.tolist()
     assert any(not len(chunk.records) and chunk.watermark > craft.T0 + 50 * SECOND for chunk in chunks)
     assert [chunk.watermark for chunk in chunks] == sorted(chunk.watermark for chunk in chunks)
@@ -59,6 +84,17 @@ def test_a_replay_at_any_speed_stores_what_scan_prints(capture, tmp_path, speed)
     floodmark("replay", capture, "--speed", speed, cwd=tmp_path)
     assert [incident["vector"] for incident in scanned] == ["syn_flood"]
     assert json_lines(floodmark("incidents", "--json", cwd=tmp_path).stdout) == scanned
+
+
+def test_a_paced_replay_across_a_step_back_stores_what_scan_prints(tmp_path):
+    flood = [(500 * n, craft.frame(1024 + n, src="198.51.100.1")) for n in range(2000)]
+    later = [(time + 3600 * SECOND, frame) for time, frame in flood]
+    (tmp_path / "step.pcap").write_bytes(craft.pcap(later + flood))
+    scanned = floodmark("scan", "step.pcap", "--json", cwd=tmp_path).stdout
+    floodmark("replay", "step.pcap", "--speed", "2", cwd=tmp_path)
+    assert scanned and sorted(floodmark("incidents", "--json", cwd=tmp_path).stdout.splitlines()) == sorted(
+        scanned.splitlines()
+    )
 
 
 @pytest.mark.parametrize(("option", "status", "live"), [("--speed=2", 130, False), ("--follow", 0, True)])
