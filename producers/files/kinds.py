@@ -1,6 +1,7 @@
 """Tell by its content what a file holds, and hand it to that family of readers. Each is imported when first needed."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -18,14 +19,18 @@ from wire.records import Flows, Rows
 # Named after the packages that read them, in the order in which those are asked. Almost any text might be a table.
 KINDS = CAPTURE, DATAGRAMS, LOG, TABLE = "packets", "exports", "logs", "tables"
 
-_NEAR_MISSES = (  # where in a file, which bytes, and what to do
-    (0, ZIP_MAGIC, "a zip archive that is cut off, empty, or not a file of its own; unpack it first"),
-    (257, b"ustar", "a tar archive; unpack it and name the folder"),
-    (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it and name the folder"),
-    (0, b"Rar!", "a RAR archive; unpack it and name the folder"),
-    (0, b"\x0c\xa5", "nfdump's own format; convert it with `nfdump -r FILE -o csv`"),
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"),
-)
+_TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
+_NEAR_MISSES = {  # how a file starts, and what to do
+    ZIP_MAGIC: "a zip archive that is cut off, empty, or not a file of its own; unpack it first",
+    rb".{257}ustar": "a tar archive; unpack it and name the folder",
+    rb"7z\xbc\xaf": "a 7-Zip archive; unpack it and name the folder",
+    rb"Rar!": "a RAR archive; unpack it and name the folder",
+    rb"\x0c\xa5": "nfdump's own format; convert it with `nfdump -r FILE -o csv`",
+    _TEXT_START + rb'\[\s*\{[^}]*"src[46]_addr"': "nfdump's JSON; use `nfdump -r FILE -o csv`",
+    _TEXT_START + rb"\[\s*\{": "one JSON array, but a log has one object a line; convert it with `jq -c '.[]' FILE`",
+    _TEXT_START + rb"\{ *[\r\n]": "indented JSON, but a log has one object a line; convert it with `jq -c . FILE`",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data; fetch that with `git lfs pull`",
+}
 
 
 class Opened(NamedTuple):
@@ -58,8 +63,8 @@ class Opened(NamedTuple):
 @contextmanager
 def opened(source: Source, tally: Tally) -> Iterator[Opened]:
     with open_stream(source, tally, known=lambda head: _kind(head, KINDS[:-1]) is not None) as (head, stream):
-        for at, magic, advice in _NEAR_MISSES:
-            if head.startswith(magic, at) and not packets.recognise(head):
+        for start, advice in _NEAR_MISSES.items():
+            if re.match(start, head, re.DOTALL) and not packets.recognise(head):
                 raise InputError(f"{source.name}: this is {advice}")
         if not (kind := _kind(head, KINDS)):
             raise InputError(

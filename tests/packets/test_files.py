@@ -132,6 +132,11 @@ def test_a_capture_that_cannot_be_read_is_a_fault_even_in_a_folder(tmp_path):
         (bytes(range(256)) * 9, "unknown format"),
         (b"PK\x03\x04" + bytes(99), "a zip archive that is cut off"),
         (tarfile.TarInfo("a.pcap").tobuf(), "a tar archive"),
+        (b'[{"start": 1, "src": "10.0.0.1", "dst": "10.0.0.2", "protocol": 6}]', "one JSON array.*jq -c"),
+        (b'[\n{"a": 1},\n{"start": 1, "src": "10.0.0.1", "dst": "10.0.0.2", "protocol": 6}\n]', "one JSON array"),
+        (gzip.compress(b'\xef\xbb\xbf[\r\n  {\r\n    "ts": 1,\r\n'), "one JSON array"),
+        (b'{\n  "ts": 1,\n  "uid": 2\n}\n', "indented JSON.*jq -c"),
+        (b'[\n{\n\t"type" : "FLOW",\n\t"src4_addr" : "10.0.0.1"\n}]', "nfdump's JSON.*-o csv"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
