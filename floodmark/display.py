@@ -1,7 +1,7 @@
 """What the commands show. Results go to stdout, everything else to stderr."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -71,8 +71,14 @@ def print_incidents(incidents: Iterable[Incident], json: bool = False) -> None:
         _print_table(listed)
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines. Nothing is cut short to fit the terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def _print_table(incidents: list[Incident]) -> None:
-    """A row for each incident, with its reasons beneath. Nothing is cut short to fit the terminal."""
+    """A row for each incident, with its reasons beneath."""
     headings = ("ID", "DETECTED (UTC)", "SITE", "HOST", "DIRECTION", "VECTOR", "LASTED", "PEAK", "PEERS")
     rows = [
         (
@@ -88,8 +94,7 @@ def _print_table(incidents: list[Incident]) -> None:
         )
         for incident in incidents
     ]
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *rows)]
+    lines = aligned([headings, *rows])
     print(lines[0])
     for line, incident in zip(lines[1:], incidents, strict=True):
         print(line, *(f"    {reason.text}" for reason in incident.reasons), sep="\n")

@@ -77,10 +77,9 @@ def detect(
 
 
 def _send(batches: Iterable[Batch], brokers: str, stop: Event | None) -> None:
-    from floodmark.cli.keys import connect
     from producers.uplink import Uplink
 
-    with Uplink(connect(brokers), stop) as uplink:
+    with Uplink(settings.connect(brokers), stop) as uplink:
         for batch in batches:
             uplink.send(batch)
 

@@ -24,6 +24,13 @@ _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message"}
 log = logging.getLogger(__name__)
 
 
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (port.isdecimal() and int(port) < 1 << 16):
+        raise InputError(f"{address!r} is not an address and a port, such as 127.0.0.1:8000")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
 class Service:
     """Use it in a `with` block, in the main thread, and call `beat` on every turn of the main loop.
 
@@ -60,11 +67,8 @@ class Service:
         self.stop.set()
 
     def _serve(self, address: str) -> None:
-        host, _, port = address.rpartition(":")
-        if not (port.isdecimal() and int(port) < 1 << 16):
-            raise InputError(f"{address!r} is not an address such as 127.0.0.1:9464")
         try:
-            server = _Server((host or "127.0.0.1", int(port)), _QuietHandler)
+            server = _Server(split_address(address), _QuietHandler)
         except OSError as error:
             raise ServiceError(f"cannot serve metrics on {address}: {error.strerror}") from None
         server.set_app(self._respond)

@@ -1,11 +1,15 @@
-"""The TOML settings file. A flag beats FLOODMARK_* in the environment, which beats this file."""
+"""The TOML settings file, and the Kafka settings. A flag beats FLOODMARK_* in the environment, which beats the file."""
 
+import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wire.errors import InputError
+
+if TYPE_CHECKING:
+    from wire.connection import Connection
 
 FILE_VARIABLE = "FLOODMARK_CONFIG"
 SECTIONS = {"kafka", "notify"}  # tables that are not named after a command
@@ -18,4 +22,34 @@ def load() -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot read the settings: {error}") from None
+        raise InputError(f"{path}: cannot read the settings: {getattr(error, 'strerror', error)}") from None
+
+
+def connect(brokers: str) -> "Connection":
+    """The settings for these brokers: FLOODMARK_KAFKA_*, then the file's [kafka] table. Opens no socket."""
+    from pydantic import ValidationError
+
+    from wire.connection import ENVIRONMENT_PREFIX, Connection
+
+    _check_variables([ENVIRONMENT_PREFIX + name.upper() for name in Connection.model_fields])
+    given = {name.replace("-", "_"): value for name, value in load().get("kafka", {}).items()}
+    for name in list(given):
+        variable = ENVIRONMENT_PREFIX + name.upper().removesuffix("_FILE")
+        if os.environ.get(variable) or os.environ.get(f"{variable}_FILE"):
+            del given[name]
+    try:
+        return Connection(**given | {"brokers": brokers})
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "unknown setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        raise InputError(": ".join(["Kafka settings", *map(str, first["loc"]), cause])) from None
+
+
+def _check_variables(known: list[str]) -> None:
+    """A slip here would silently turn a protection off. Names far from ours may be Kubernetes' service variables."""
+    for name, value in os.environ.items():
+        if name.upper() in known:
+            if "SIGNING_SECRET" in name and not value:
+                raise InputError(f"{name} is empty; unset it to accept unsigned records")
+        elif meant := difflib.get_close_matches(name, known, 1, cutoff=0.95):
+            raise InputError(f"{name} is not a setting; did you mean {meant[0]}?")

@@ -1,14 +1,15 @@
 """The command line. Command modules import heavy libraries inside their functions, so that `--help` is quick."""
 
+import difflib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typer
 
 from floodmark import settings
-from floodmark.cli import collect, console, demo, incidents, keys, models, replay, scan, services, sink
+from floodmark.cli import collect, console, demo, incidents, keys, models, options, replay, scan, services, sink
 from wire.errors import FloodmarkError, InputError
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True)
@@ -28,19 +29,20 @@ def _print_version(wanted: bool) -> None:
 def floodmark(
     context: typer.Context,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings.")] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, options.not_a_setting("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """A streaming DDoS detector for IoT fleets. Start with `floodmark demo`."""
     if config:
         os.environ[settings.FILE_VARIABLE] = config
-    context.default_map = _defaults(context.command, settings.load())
+    context.default_map = _defaults(context.command, settings.load(), {}, settings.SECTIONS)
 
 
 def main() -> None:
     command = typer.main.get_command(app)
-    for name, option in _options(command):
-        if name != "version":  # images and CI systems often set FLOODMARK_VERSION for their own purposes
-            option.envvar = f"FLOODMARK_{name.upper()}"
+    for name, option in _settings_below(command):
+        option.envvar = f"FLOODMARK_{name.upper()}"
     try:
         command(prog_name="floodmark")
     except FloodmarkError as error:
@@ -56,28 +58,43 @@ def _subcommands(command: Any) -> dict[str, Any]:
     return getattr(command, "commands", {})
 
 
-def _setting_name(option: Any) -> str:
-    return str(max(option.opts, key=len)).lstrip("-").replace("-", "_")
+def _settings(command: Any) -> dict[str, Any]:
+    """A command's own options, by their names as settings."""
+    found = (param for param in command.params if param.param_type_name == "option" and param.allow_from_autoenv)
+    return {max(option.opts, key=len).lstrip("-").replace("-", "_"): option for option in found}
 
 
-def _options(command: Any) -> Iterator[tuple[str, Any]]:
-    """Every option of a command and of those below it, with its name as a setting."""
-    yield from ((_setting_name(param), param) for param in command.params if param.param_type_name == "option")
+def _settings_below(command: Any) -> Iterator[tuple[str, Any]]:
+    yield from _settings(command).items()
     for subcommand in _subcommands(command).values():
-        yield from _options(subcommand)
+        yield from _settings_below(subcommand)
 
 
-def _defaults(command: Any, table: dict[str, Any], inherited: dict[str, Any] | None = None) -> dict[str, Any]:
+def _defaults(
+    command: Any, table: dict[str, Any], inherited: dict[str, Any], sections: Iterable[str] = ()
+) -> dict[str, Any]:
     """A key sets that option wherever it exists; a table named after a command sets it for that command alone."""
     subcommands = _subcommands(command)
     tables = {name: value for name, value in table.items() if isinstance(value, dict)}
     own = {name.replace("-", "_"): value for name, value in table.items() if name not in tables}
-    unknown = (own.keys() - dict(_options(command)).keys()) | (tables.keys() - subcommands.keys() - settings.SECTIONS)
-    if unknown:
-        raise InputError(f"{os.environ[settings.FILE_VARIABLE]}: unknown setting {', '.join(sorted(unknown))}")
-    values = (inherited or {}) | own
-    defaults = {}
-    for param in command.params:
-        if param.param_type_name == "option" and (value := values.get(_setting_name(param))) is not None:
-            defaults[param.name] = [value] if param.multiple and not isinstance(value, list) else value
+    _check_names("setting", own, {name for name, _ in _settings_below(command)})
+    _check_names("table", tables, {*subcommands, *sections})
+    values, defaults = inherited | own, {}
+    for name, option in _settings(command).items():
+        if (value := values.get(name)) is None:
+            continue
+        if isinstance(value, list) and not option.multiple:
+            raise _mistake(f"{name} takes one value, not a list")
+        defaults[option.name] = [value] if option.multiple and not isinstance(value, list) else value
     return defaults | {name: _defaults(child, tables.get(name, {}), values) for name, child in subcommands.items()}
+
+
+def _check_names(kind: str, names: Iterable[str], known: set[str]) -> None:
+    for name in names:
+        if name not in known:
+            choices = difflib.get_close_matches(name, known, cutoff=0.75) or sorted(known)
+            raise _mistake(f"unknown {kind} {name}" + f"; choose from {', '.join(choices)}" * bool(choices))
+
+
+def _mistake(cause: str) -> InputError:
+    return InputError(f"{os.environ[settings.FILE_VARIABLE]}: {cause}")

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from floodmark.cli import options
-from floodmark.cli.services import Metrics
 
 app = typer.Typer()
 
@@ -41,7 +40,7 @@ def collect(
     store: options.Store = options.DEFAULT_STORE,
     model: options.Model = options.DEFAULT_MODEL,
     json: options.Json = False,
-    metrics: Metrics = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Receive NetFlow v5, NetFlow v9, IPFIX and sFlow v5. Without --brokers, detect and store here too."""
     import logging

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from floodmark.cli import options
-from floodmark.cli.keys import connect
+from floodmark.settings import connect
 from wire.errors import InputError
 
 TOKEN_VARIABLE = "FLOODMARK_CONSOLE_TOKEN"  # not an option, because other users can read a command line
@@ -32,7 +32,8 @@ def console(
     """Show the fleet and its incidents in a browser."""
     from floodmark.console.app import create_app
     from floodmark.console.guard import Guard
-    from floodmark.console.server import serve, split_address
+    from floodmark.console.server import serve
+    from floodmark.service import split_address
     from sinks.operator import Operator
     from sinks.store import Store
 

@@ -17,7 +17,9 @@ DemoStore = Annotated[
 
 @app.command()
 def demo(
-    kafka: Annotated[bool, typer.Option("--kafka", help="Go through a broker, two workers and a sink.")] = False,
+    kafka: Annotated[
+        bool, options.not_a_setting("--kafka", help="Go through a broker, two workers and a sink.")
+    ] = False,
     store: DemoStore = None,
     json: options.Json = False,
 ) -> None:

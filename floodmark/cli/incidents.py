@@ -22,10 +22,12 @@ def list_incidents(
     context: typer.Context,
     store: options.Store = options.DEFAULT_STORE,
     json: options.Json = False,
-    site: Annotated[str | None, typer.Option("--site", "--only-site", metavar="NAME", help="At this site.")] = None,
-    host: Annotated[str | None, typer.Option("--host", "--only-host", metavar="IP", help="On this host.")] = None,
-    only_open: Annotated[bool, typer.Option("--open", "--only-open", help="Not yet ended.")] = False,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Started at or after this time.")] = None,
+    site: Annotated[str | None, options.not_a_setting("--site", metavar="NAME", help="At this site.")] = None,
+    host: Annotated[str | None, options.not_a_setting("--host", metavar="IP", help="On this host.")] = None,
+    only_open: Annotated[bool, options.not_a_setting("--open", help="Not yet ended.")] = False,
+    since: Annotated[
+        str | None, options.not_a_setting("--since", metavar="TIME", help="Started at or after this time.")
+    ] = None,
 ) -> None:
     """List the stored incidents, oldest first, or act on one."""
     if context.invoked_subcommand:
@@ -43,8 +45,10 @@ def list_incidents(
             return
         latest = queries.latest_incidents(opened, search, TABLE_ROWS + 1)
     display.print_incidents([stored.incident for stored in reversed(latest[:TABLE_ROWS])], json=False)
-    if len(latest) > TABLE_ROWS:
-        typer.echo(f"These are the latest {TABLE_ROWS}; --json prints them all.", err=True)
+    if not latest:
+        print("No incidents.")
+    elif len(latest) > TABLE_ROWS:
+        display.say(f"These are the latest {TABLE_ROWS}; --json prints them all.")
 
 
 @incidents.command()

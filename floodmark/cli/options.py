@@ -1,7 +1,7 @@
 """Options that mean the same in every command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,3 +30,12 @@ Exports = Annotated[
     bool,
     typer.Option("--exports", help="Read a capture for the NetFlow, IPFIX or sFlow datagrams in it."),
 ]
+Metrics = Annotated[
+    str | None,
+    typer.Option("--metrics", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here."),
+]
+
+
+def not_a_setting(name: str, **details: Any) -> Any:
+    """An option that only the command line gives. The `port` meant for the broker must not end up in an allow rule."""
+    return typer.Option(name, allow_from_autoenv=False, **details)

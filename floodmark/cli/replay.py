@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from floodmark.cli import options
-from floodmark.cli.services import Metrics
 from wire.errors import InputError
 
 app = typer.Typer()
@@ -37,7 +36,7 @@ def replay(
     store: options.Store = options.DEFAULT_STORE,
     model: options.Model = options.DEFAULT_MODEL,
     json: options.Json = False,
-    metrics: Metrics = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Send a recording's records as a site would. Without --brokers, detect and store here too."""
     factor = _parse_speed(speed)
@@ -71,7 +70,7 @@ def capture(
     store: options.Store = options.DEFAULT_STORE,
     model: options.Model = options.DEFAULT_MODEL,
     json: options.Json = False,
-    metrics: Metrics = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Watch an interface's packet headers, on Linux. Without --brokers, detect and store here too."""
     import logging

@@ -6,16 +6,14 @@ from typing import Annotated
 import typer
 
 from floodmark.cli import options
+from floodmark.settings import connect
+from wire.errors import InputError
 
 app = typer.Typer()
 
 Partitions = Annotated[
     int,
     typer.Option("--partitions", min=1, max=4096, metavar="N", help="For new topics: the most workers that can share."),
-]
-Metrics = Annotated[
-    str | None,
-    typer.Option("--metrics", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here."),
 ]
 
 
@@ -26,12 +24,10 @@ def worker(
     partitions: Partitions = 12,
     max_sites: Annotated[int, typer.Option(min=1, metavar="N", help="Refuse new sites past this many.")] = 2000,
     silence: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Alert when a site is quiet so long.")] = 60,
-    metrics: Metrics = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Score the records in Kafka. Start as many as the load needs: they share the sites among themselves."""
-    from floodmark.cli.keys import connect
     from floodmark.service import Service
-    from wire.errors import InputError
 
     if not brokers:
         raise InputError("a worker needs --brokers HOST:PORT; `floodmark broker` runs Kafka for a trial")

@@ -1,5 +1,6 @@
 """`floodmark sink`: from Kafka to the store, the archive and the notifiers."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,6 @@ import typer
 
 from floodmark import settings
 from floodmark.cli import options
-from floodmark.cli.keys import connect
-from floodmark.cli.services import Metrics
 from wire.errors import InputError
 
 app = typer.Typer()
@@ -25,7 +24,7 @@ def sink(
         float | None, typer.Option(metavar="N", help="Keep suspicious verdicts; default 7.")
     ] = None,
     series_days: Annotated[float | None, typer.Option(metavar="N", help="Keep sites' charts; default 30.")] = None,
-    metrics: Metrics = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Store what the workers find, and notify whom the settings name."""
     from floodmark.service import Service
@@ -42,12 +41,13 @@ def sink(
     days = {"verdict_days": verdict_days, "series_days": series_days, "archive_days": archive_days}
     retention = validated(Retention, "retention", {name: value for name, value in days.items() if value is not None})
     notifiers = notify.configure(settings.load().get("notify", {}))
-    probe(connection := connect(brokers))
+    probe(connection := settings.connect(brokers))
     with Service("sink", metrics) as service, Store(store, from_kafka=True) as opened:
         parquet = Archive(archive, archive_all, retention.archive_days) if archive else None
         lanes = central.lanes(connection, opened, retention, parquet, notifiers)
         for lane in lanes:
             lane.start()
+        logging.getLogger(__name__).info("started", extra={"sinks": [lane.name for lane in lanes]})
         while not service.stop.wait(0.5):
             service.beat(ready=not any(lane.failure for lane in lanes if lane.name.startswith("store")))
         stop_lanes(lanes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from floodmark.cli import options
-from floodmark.cli.keys import connect
+from floodmark.settings import connect
 from wire.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,11 +17,10 @@ if TYPE_CHECKING:
 sites = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="SITE")]
-# The long names are the settings' names. A `port` meant for the broker must not end up in a rule.
-Host = Annotated[str | None, typer.Option("--host", "--rule-host", metavar="CIDR", help="A watched host or prefix.")]
-Peer = Annotated[str | None, typer.Option("--peer", "--rule-peer", metavar="CIDR", help="The other end.")]
+Host = Annotated[str | None, options.not_a_setting("--host", metavar="CIDR", help="A watched host or prefix.")]
+Peer = Annotated[str | None, options.not_a_setting("--peer", metavar="CIDR", help="The other end.")]
 Port = Annotated[
-    int | None, typer.Option("--port", "--rule-port", metavar="N", min=1, max=65535, help="A port at either end.")
+    int | None, options.not_a_setting("--port", metavar="N", min=1, max=65535, help="A port at either end.")
 ]
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -154,22 +153,16 @@ def silence(
 
 def _print(rows: Iterable[dict[str, Any]], titles: Sequence[str], json: bool, nothing: str) -> None:
     import orjson
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
-    table = Table(*titles, box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
-    for row in rows:
-        if json:
+    from floodmark import display
+
+    if json:
+        for row in rows:
             print(orjson.dumps(row).decode())
-        else:
-            table.add_row(*(Text(_cell(value)) for value in row.values()))
-    if not json:
-        console = Console()
-        console.width = console.width if console.is_terminal else 400
-        console.print(table if table.rows else nothing)
+    elif cells := [[_cell(value) for value in row.values()] for row in rows]:
+        print(*display.aligned([[title.upper() for title in titles], *cells]), sep="\n")
+    else:
+        print(nothing)
 
 
 def _cell(value: object) -> str:

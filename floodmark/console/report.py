@@ -24,8 +24,8 @@ GATHERED_BYTES = 8 << 20
 class Report:
     """A context manager over a scratch store. The file appears when it is left without an error."""
 
-    def __init__(self, path: str | Path, sources: Sequence[str]) -> None:
-        self._path, self._sources = Path(path), sources
+    def __init__(self, path: Path, sources: Sequence[str]) -> None:
+        self._path, self._sources = path, sources
         self._events: list[Event] = []
         self._verdicts: list[Verdicts] = []
         self._weight = 0

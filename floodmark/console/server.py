@@ -8,14 +8,7 @@ from flask import Flask
 from waitress.server import create_server
 
 from floodmark.service import Service
-from wire.errors import InputError, ServiceError
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"{address!r} is not an address such as 127.0.0.1:8410")
-    return host.strip("[]") or "127.0.0.1", int(port)
+from wire.errors import ServiceError
 
 
 def serve(app: Flask, host: str, port: int) -> None:

@@ -1,5 +1,6 @@
 """`floodmark scan`, on real traffic and on bad input."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -110,3 +111,30 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split()[-1] for line in run.stderr.decode().splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "pyarrow", "pydantic", "rich", "kafka", "sqlalchemy"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[worker]\nmodle = "em"', "unknown setting modle; choose from model"),
+        ('[wroker]\nmodel = "em"', "unknown table wroker; choose from .*worker"),
+        ('[console]\nlisten = "127.0.0.1:8411"', "unknown setting listen; choose from address"),
+        ("[scan.kafka]\ntls = true", "unknown table kafka"),
+        ('brokers = ["127.0.0.1:1", "127.0.0.1:2"]', "brokers takes one value, not a list"),
+        ('since = "2026-01-01"', "unknown setting since"),
+    ],
+)
+def test_a_mistake_in_the_settings_file_is_named(tmp_path, text, cause):
+    (tmp_path / "s.toml").write_text(text)
+    assert re.search(f"s.toml: {cause}", floodmark("--config", tmp_path / "s.toml", "keys", "secret", status=2).stderr)
+
+
+def test_settings_for_other_commands_reach_no_filter_and_no_rule(capture, tmp_path, monkeypatch):
+    floodmark("replay", capture, "--speed", "max", cwd=tmp_path)
+    monkeypatch.setenv("FLOODMARK_SITE", "elsewhere")
+    monkeypatch.setenv("FLOODMARK_PORT", "9092")
+    assert "syn_flood" in floodmark("incidents", cwd=tmp_path).stdout
+    assert floodmark("incidents", "--site", "elsewhere", cwd=tmp_path).stdout == "No incidents.\n"
+    floodmark("sites", "allow", "local", "--host", "10.0.0.1", cwd=tmp_path)
+    rules = floodmark("sites", "rules", "local", cwd=tmp_path).stdout
+    assert rules.split() == ["HOST", "PEER", "PORT", "10.0.0.1", "-", "-"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from floodmark.cli.keys import connect
+from floodmark.settings import connect
 from tests.support import floodmark
 from wire.errors import InputError
 from wire.signing import HEADER, check_key, derive_key, sign, verify
