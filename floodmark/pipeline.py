@@ -8,9 +8,11 @@ from threading import Event
 from typing import TYPE_CHECKING
 
 from floodmark import display, settings
-from wire.batch import Batch
+from producers.run import Run
+from wire.batch import Batch, Chunk
 from wire.errors import InputError
 from wire.events import Control, Incident
+from wire.records import Rows
 
 # A site that only sends to Kafka has none of the detector's or the sinks' libraries.
 if TYPE_CHECKING:
@@ -19,6 +21,23 @@ if TYPE_CHECKING:
 
 CONTROL_SECONDS = 1  # between looks at the store for the operator's controls
 STATUS_SECONDS = 10
+
+
+def whole_run(run: Run, baseline: Iterable[Chunk], chunks: Iterable[Chunk]) -> Iterator[Batch]:
+    """The baseline, the records and the end marker. A baseline of the wrong kind would teach nothing, unnoticed."""
+    learned = None
+    for batch in run.stamp(baseline, baseline=True):
+        learned = _kind(batch.chunk)
+        yield batch
+    for batch in run.stamp(chunks):
+        if learned and len(batch.chunk.records) and _kind(batch.chunk) != learned:
+            raise InputError(f"the baseline is {learned}, so it says nothing about {_kind(batch.chunk)}")
+        yield batch
+    yield run.finish()
+
+
+def _kind(chunk: Chunk) -> str:
+    return "a feature table" if isinstance(chunk.records, Rows) else "traffic"
 
 
 def deliver(

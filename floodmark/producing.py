@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
+from floodmark.pipeline import whole_run
 from floodmark.service import Service
 from producers import files, pace
 from producers.metrics import expose
@@ -47,11 +48,8 @@ class Producer:
         return self._batches(run, baseline, pace.gathered(filter(None, slices)), exports=False)
 
     def _batches(self, run: Run, baseline: Sequence[Path], chunks: Iterable[Chunk], exports: bool) -> Iterator[Batch]:
-        if baseline:
-            vouched = takewhile(self._running, files.read(baseline, self._tally, exports=exports))
-            yield from run.stamp(vouched, baseline=True)
-        yield from run.stamp(chunks)
-        yield run.finish()
+        vouched = files.read(baseline, self._tally, exports=exports) if baseline else ()
+        return whole_run(run, takewhile(self._running, vouched), chunks)
 
     def _running(self, _: Chunk) -> bool:
         self._service.beat()

@@ -8,11 +8,10 @@ import numpy as np
 from detector.model import Model
 from detector.output import Output
 from floodmark.display import counted
-from floodmark.pipeline import detect
+from floodmark.pipeline import detect, whole_run
 from producers import files
 from producers.run import Run
 from producers.tally import Tally
-from wire.batch import Batch
 from wire.errors import InputError
 from wire.events import Incident
 
@@ -29,14 +28,8 @@ def scan(
 ) -> Iterator[Output]:
     """The files are one recording, and pass through the same producer and detector code as a replay."""
     run, counts = Run(site, "recording", live=False, local=local), tally or Tally()
-
-    def batches() -> Iterator[Batch]:
-        if baseline:
-            yield from run.stamp(files.read(baseline, counts, exports=exports), baseline=True)
-        yield from run.stamp(files.read(paths, counts, exports=exports))
-        yield run.finish()
-
-    return detect(batches(), model)
+    vouched = files.read(baseline, counts, exports=exports) if baseline else ()
+    return detect(whole_run(run, vouched, files.read(paths, counts, exports=exports)), model)
 
 
 class Findings:
@@ -83,5 +76,5 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
     taken = {path.resolve() for path in inputs}
     for path in filter(None, outputs):
         if path.resolve() in taken:
-            raise InputError(f"{path}: this scan already reads or writes that file; name another")
+            raise InputError(f"{path}: this command already reads or writes that file; name another")
         taken.add(path.resolve())

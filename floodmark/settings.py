@@ -32,13 +32,14 @@ def connect(brokers: str) -> "Connection":
     from wire.connection import ENVIRONMENT_PREFIX, Connection
 
     _check_variables([ENVIRONMENT_PREFIX + name.upper() for name in Connection.model_fields])
-    given = {name.replace("-", "_"): value for name, value in load().get("kafka", {}).items()}
+    given: dict[str, Any] = {name.replace("-", "_"): value for name, value in load().get("kafka", {}).items()}
     for name in list(given):
         variable = ENVIRONMENT_PREFIX + name.upper().removesuffix("_FILE")
         if os.environ.get(variable) or os.environ.get(f"{variable}_FILE"):
             del given[name]
+    given["brokers"] = brokers
     try:
-        return Connection(**given | {"brokers": brokers})
+        return Connection(**given)
     except ValidationError as error:
         first = error.errors()[0]
         cause = "unknown setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")

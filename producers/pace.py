@@ -115,12 +115,12 @@ def _cut_at_steps_back(chunks: Iterable[Chunk]) -> Iterator[Chunk | None]:
             yield chunk
             continue
         slices, first = flows["start"] // SLICE, 0
-        for step in np.flatnonzero(np.diff(slices, prepend=last) < 0):
+        for step in np.flatnonzero(np.diff(slices, prepend=last) < 0).tolist():
             if step:
                 yield Chunk(flows[first:step], True, int(slices[step - 1] + 1) * SLICE)
             yield None
             first = step
-        last = slices[-1]
+        last = int(slices[-1])
         yield Chunk(flows[first:], True, chunk.watermark)
 
 

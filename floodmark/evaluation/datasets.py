@@ -110,4 +110,4 @@ def row_keys(rows: Matrix) -> NDArray[np.void]:
 
 
 def _counted(labels: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {label}" for label, count in labels.most_common())
+    return ", ".join(f"{count:,} rows of {label!r}" for label, count in labels.most_common())

@@ -8,6 +8,7 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
+import floodmark as api
 from tests.packets import craft
 from tests.support import DATA, FLOODMARK, SHARED, floodmark, json_lines, needs_data
 
@@ -138,3 +139,17 @@ def test_settings_for_other_commands_reach_no_filter_and_no_rule(capture, tmp_pa
     floodmark("sites", "allow", "local", "--host", "10.0.0.1", cwd=tmp_path)
     rules = floodmark("sites", "rules", "local", cwd=tmp_path).stdout
     assert rules.split() == ["HOST", "PEER", "PORT", "10.0.0.1", "-", "-"]
+
+
+@pytest.mark.parametrize("command", [["scan"], ["replay", "--speed", "max"]], ids=["scan", "replay"])
+def test_a_baseline_of_the_other_kind_is_refused(capture, tmp_path, command):
+    (tmp_path / "rows.csv").write_text("a,b\n" + "".join(f"{row},{row % 7}\n" for row in range(50)))
+    for files, baseline, cause in ((capture, "rows.csv", "a feature table"), ("rows.csv", capture, "traffic")):
+        run = floodmark(*command, files, "--baseline", baseline, status=2, cwd=tmp_path)
+        assert f"the baseline is {cause}" in run.stderr
+
+
+def test_the_api_does_not_pass_off_a_scan_that_judged_nothing_as_clean(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n")
+    with pytest.raises(api.InputError, match="nothing was judged"):
+        api.scan(tmp_path / "rows.csv")
