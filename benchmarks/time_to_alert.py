@@ -18,7 +18,6 @@ from kafka import TopicPartition
 from benchmarks.cluster import cluster
 from benchmarks.harness import print_table
 from floodmark.demo.simulator import Episode, SimulatedSite
-from producers.join import join_flows
 from producers.pace import Gatherer
 from producers.run import Run
 from producers.uplink import Uplink
@@ -27,7 +26,7 @@ from tests.kafka_fixtures import connect
 from wire import kafka, topics
 from wire.batch import Chunk
 from wire.codec import decode_event
-from wire.records import SLICE
+from wire.records import SLICE, join_records
 from wire.times import SECOND
 
 LIVE = START + 900 * SECOND  # what comes before is each site's baseline
@@ -54,7 +53,7 @@ def schedule(site, run, attack):
     gatherer = Gatherer()
     for start in range(LIVE, LIVE + SECONDS * SECOND, SLICE):
         flooding = attack[slice(*attack["start"].searchsorted((start, start + SLICE)))]
-        flows = join_flows([site.between(start, start + SLICE).records, flooding])
+        flows = join_records([site.between(start, start + SLICE).records, flooding])
         chunk = gatherer.add(Chunk(flows, sliced=True, watermark=start + SLICE))
         yield list(run.stamp([chunk])) if chunk else []
 

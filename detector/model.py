@@ -1,7 +1,6 @@
 """A trained model: columns, scaler, weights and threshold. Only fitting one imports torch or scikit-learn."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +16,7 @@ from detector.models import ALGORITHMS
 from detector.models.interface import Recipe, Weights
 from detector.scaler import Scaler
 from wire.errors import InputError
+from wire.files import naming, replacing
 from wire.records import MAX_COLUMNS, Matrix
 
 FORMAT_VERSION = 1
@@ -146,14 +146,5 @@ def load_model(name: str | Path) -> "str | Model":
 
 
 def save_model(model: Model, path: Path) -> None:
-    """An older file stays whole until the new one is."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path}: cannot write the model: this is a folder or a device")
-    partial = path.parent / f".{path.name}.partial"
-    try:
-        partial.write_bytes(model.to_bytes())
-        partial.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise InputError(f"{path}: cannot write the model: {error.strerror}") from None
+    with naming(path), replacing(path) as file:
+        file.write(model.to_bytes())

@@ -15,7 +15,7 @@ class Sample:
 
     def __init__(self, capacity: int, width: int) -> None:
         self.capacity = capacity
-        # Whole from the start: many sites' samples, each growing a little at a time, would leave the heap full of holes.
+        # Whole from the start: many sites' samples, each growing bit by bit, would leave the heap full of holes.
         self._space = np.empty((capacity, width), np.float32)
         self.rows, self.seen = self._space[:0], 0
 

@@ -13,11 +13,11 @@ from sinks.mitigation import spell
 from wire.errors import InputError
 from wire.events import Incident
 from wire.times import SECOND, format_time, parse_time
+from wire.verdicts import DIRECTIONS
 
 MAX_BYTES = 256 << 20
 ROW_TOLERANCE = 100  # feature rows without times are placed by position
 _VECTOR = re.compile(r"\w+_(flood|amplification|reflection)|anomaly")
-_DIRECTIONS = ("inbound", "outbound")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _line(line: str) -> Any:
     for word in re.findall(r"[^\s,;\"]+", joined):
         if re.match(r"\d{4}-\d\d-\d\d", word):
             name = "ended" if "started" in entry else "started"
-        elif word.lower() in _DIRECTIONS:
+        elif word.lower() in DIRECTIONS:
             name = "direction"
         elif _VECTOR.fullmatch(word.lower()):
             name = "vector"
@@ -140,7 +140,7 @@ def _expected(entry: Any) -> Expected:
     expected = Expected(**{name: read(entry[name]) for name, read in _READERS.items() if entry.get(name) is not None})
     if expected == Expected():
         raise InputError(f"give at least one of {', '.join(_READERS)}")
-    if expected.direction not in (None, *_DIRECTIONS):
+    if expected.direction not in (None, *DIRECTIONS):
         raise InputError(f"a direction is inbound or outbound, not {expected.direction!r}")
     return expected
 

@@ -15,20 +15,14 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import orjson
 from prometheus_client import make_wsgi_app
 
-from wire.errors import InputError, ServiceError
+from wire.errors import ServiceError
+from wire.settings import split_address
 from wire.times import SECOND, format_time
 
 STALL_SECONDS = 120  # without a beat, after which the process counts as stuck
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message"}
 log = logging.getLogger(__name__)
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"{address!r} is not an address and a port, such as 127.0.0.1:8000")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 class Service:

@@ -27,9 +27,8 @@ def load() -> dict[str, Any]:
 
 def connect(brokers: str) -> "Connection":
     """The settings for these brokers: FLOODMARK_KAFKA_*, then the file's [kafka] table. Opens no socket."""
-    from pydantic import ValidationError
-
     from wire.connection import ENVIRONMENT_PREFIX, Connection
+    from wire.settings import validated
 
     _check_variables([ENVIRONMENT_PREFIX + name.upper() for name in Connection.model_fields])
     given: dict[str, Any] = {name.replace("-", "_"): value for name, value in load().get("kafka", {}).items()}
@@ -37,13 +36,7 @@ def connect(brokers: str) -> "Connection":
         variable = ENVIRONMENT_PREFIX + name.upper().removesuffix("_FILE")
         if os.environ.get(variable) or os.environ.get(f"{variable}_FILE"):
             del given[name]
-    given["brokers"] = brokers
-    try:
-        return Connection(**given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = "unknown setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
-        raise InputError(": ".join(["Kafka settings", *map(str, first["loc"]), cause])) from None
+    return validated(Connection, "Kafka settings", given | {"brokers": brokers})
 
 
 def _check_variables(known: list[str]) -> None:

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.join import join_flows
 from wire.batch import Chunk
-from wire.records import SLICE, Flows, Rows, new_flows
+from wire.records import SLICE, Flows, Rows, join_records, new_flows
 from wire.times import LATEST, SECOND
 
 HEARTBEAT_SECONDS = 1
@@ -43,7 +42,7 @@ class Gatherer:
         return self.flush() if busy or due or sum(map(len, self._held)) > MAX_HELD_RECORDS else None
 
     def flush(self) -> Chunk:
-        records = join_flows(self._held)
+        records = join_records(self._held)
         self._held, self._sent = [], self._watermark
         return Chunk(records, sliced=self._watermark > 0, watermark=self._watermark)
 

@@ -19,13 +19,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from sinks import clock
-from sinks.files import replacing, sync_folder
 from sinks.lane import Sink
 from sinks.retention import STREAM_DAYS
 from sinks.streams import DAY, MINUTE, StreamKey, by_stream, unseen
 from wire import topics
 from wire.errors import InputError
 from wire.events import Event
+from wire.files import replacing, sync_folder
 from wire.times import SECOND, format_time
 from wire.verdicts import Verdicts
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 from sinks import clock, notify
 from sinks.lane import DROPPED, MAX_GATHERED_BYTES, Lane, Message, stop_lanes, weight
 from sinks.retention import Retention
-from sinks.settings import validated
 from sinks.store import Store
 from sinks.store.sink import StoreSink
 from wire.errors import ServiceError
 from wire.events import Control, Event, Heartbeat, Incident, Silence
+from wire.settings import validated
 from wire.times import format_time
 from wire.verdicts import Verdicts
 
@@ -111,4 +111,4 @@ def _retention(settings: Mapping[str, Any]) -> Retention:
     """The same keys and variables that set the options of `floodmark sink`."""
     table = {key.replace("-", "_"): value for key, value in {**settings, **settings.get("sink", {})}.items()}
     given = {name: os.environ.get(f"FLOODMARK_{name.upper()}") or table.get(name) for name in Retention.model_fields}
-    return validated(Retention, "retention", {name: value for name, value in given.items() if value is not None})
+    return validated(Retention, "retention", given)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from sinks.files import naming, replacing
 from wire.errors import InputError
+from wire.files import naming, replacing
 from wire.verdicts import VERDICT, Verdicts
 
 _WRITERS = {".parquet": parquet.ParquetWriter, ".pq": parquet.ParquetWriter, ".csv": csv.CSVWriter}

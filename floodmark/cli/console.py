@@ -33,9 +33,9 @@ def console(
     from floodmark.console.app import create_app
     from floodmark.console.guard import Guard
     from floodmark.console.server import serve
-    from floodmark.service import split_address
     from sinks.operator import Operator
     from sinks.store import Store
+    from wire.settings import split_address
 
     host, port = split_address(address)
     guard = Guard(host, _token(token_file), allow_host or ())

@@ -32,14 +32,14 @@ def sink(
     from sinks.archive import Archive
     from sinks.lane import stop_lanes
     from sinks.retention import Retention
-    from sinks.settings import validated
     from sinks.store import Store
     from wire.probe import probe
+    from wire.settings import validated
 
     if not brokers:
         raise InputError("a sink reads from Kafka: give --brokers HOST:PORT, or start one with `floodmark broker`")
     days = {"verdict_days": verdict_days, "series_days": series_days, "archive_days": archive_days}
-    retention = validated(Retention, "retention", {name: value for name, value in days.items() if value is not None})
+    retention = validated(Retention, "retention", days)
     notifiers = notify.configure(settings.load().get("notify", {}))
     probe(connection := settings.connect(brokers))
     with Service("sink", metrics) as service, Store(store, from_kafka=True) as opened:

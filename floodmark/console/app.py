@@ -13,10 +13,10 @@ from floodmark.console.guard import COOKIE, HEADERS, Guard, is_cross_site
 from floodmark.console.render import render
 from sinks import describe
 from sinks.operator import Operator
-from sinks.settings import validated
 from sinks.store import Store, queries
 from wire.errors import FloodmarkError, InputError
 from wire.events import Direction
+from wire.settings import validated
 
 Query = TypeVar("Query", bound=BaseModel)
 _PUBLIC = {"static", "sign_in"}

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from floodmark.console import views
 from floodmark.console.render import render
-from sinks.files import naming, replacing
 from sinks.lane import weight
 from sinks.store import Store, queries
 from wire.events import Event
+from wire.files import naming, replacing
 from wire.verdicts import Verdicts
 
 LISTED, DETAILED = 2000, 200

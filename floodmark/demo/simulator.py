@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodmark.demo.habits import DEVICES, GATEWAY, Habit
-from producers.join import join_flows
 from wire.addresses import parse_address
 from wire.batch import Chunk
-from wire.records import ICMP, SLICE, Flows, new_flows
+from wire.records import ICMP, SLICE, Flows, join_records, new_flows
 from wire.times import SECOND
 
 PERIOD = 60 * SECOND  # of traffic is made at a time
@@ -53,7 +52,7 @@ class SimulatedSite:
                 self._number, self._flows = number, self._period(number)
                 self._starts = self._flows["start"].copy()
             parts.append(self._flows[slice(*self._starts.searchsorted((start, end)))])
-        return Chunk(join_flows(parts), sliced=True, watermark=end)
+        return Chunk(join_records(parts), sliced=True, watermark=end)
 
     def _period(self, number: int) -> Flows:
         random = np.random.default_rng([self._seed, number])
@@ -66,7 +65,7 @@ class SimulatedSite:
             spans.append(
                 (episode.device, episode.habits, max(start, first), min(start + episode.seconds * SECOND, last))
             )
-        flows = join_flows(
+        flows = join_records(
             [
                 self._exchanges(device, habit, times, random)
                 for device, habits, start, end in spans

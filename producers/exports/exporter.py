@@ -11,9 +11,8 @@ from producers.exports.messages import FIRST_DATA_SET, IPFIX, V5, V9, Message, p
 from producers.exports.records import Indexes, conversations
 from producers.exports.template import V5_TEMPLATE, Template, parse_templates
 from producers.exports.times import MILLISECOND, WRAP, spans
-from producers.join import join_flows
 from producers.tally import Tally
-from wire.records import Flows, new_flows, plausible
+from wire.records import Flows, join_records, new_flows, plausible
 
 MAX_EXPORTERS = 1024
 CHUNK_BYTES = 1 << 20  # of waiting records, at which it is time to take them
@@ -142,4 +141,4 @@ def in_order(parts: list[tuple[Flows, Indexes]]) -> Flows:
     if not parts:
         return new_flows(0)
     order = np.argsort(np.concatenate([numbers for _, numbers in parts]), kind="stable")
-    return join_flows([flows for flows, _ in parts]).take(order)
+    return join_records([flows for flows, _ in parts]).take(order)

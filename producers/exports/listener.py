@@ -13,7 +13,8 @@ from typing import Self
 from producers.exports import relay
 from producers.exports.losses import OVERRUN, skip
 from producers.tally import Tally
-from wire.errors import InputError, ServiceError
+from wire.errors import ServiceError
+from wire.settings import split_address
 
 Arrival = tuple[int, bytes, int, bytes]  # time, the sender's address as 16 bytes, its port, and the payload
 
@@ -89,14 +90,12 @@ class Listener:
 
 
 def _bind(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"{address!r} is not an address such as 0.0.0.0:2055 or [::]:4739")
+    host, port = split_address(address, default_host="0.0.0.0")
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
     with suppress(OSError):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _KERNEL_BUFFER)
     try:
-        listener.bind((host.strip("[]"), int(port)))
+        listener.bind((host, port))
     except OSError as error:
         listener.close()
         raise ServiceError(f"cannot listen on {address}: {error.strerror}") from None

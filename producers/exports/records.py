@@ -5,11 +5,10 @@ from numpy.typing import NDArray
 
 from producers.exports.elements import SECTIONS
 from producers.exports.template import Template, Values
-from producers.join import join_flows
 from producers.packets.headers import ETHERNET, FRAME, RAW, Frames, decode
 from producers.tally import Tally
 from wire.addresses import IPV4_MAPPED
-from wire.records import ICMP, ICMPV6, TCP, Flows, new_flows
+from wire.records import ICMP, ICMPV6, TCP, Flows, join_records, new_flows
 
 Numbers = NDArray[np.uint64]
 Indexes = NDArray[np.int64]
@@ -73,7 +72,7 @@ def _summaries(values: Values, count: int) -> tuple[Flows, Indexes]:
     # Where only one field has the flags, it is the union of both directions.
     _direction(back, {name: values[name] for name in values.keys() & {"tcp_flags"}} | opposite)
     asked, answered = np.flatnonzero((flows["packets"] > 0) | (back["packets"] == 0)), np.flatnonzero(back["packets"])
-    return join_flows([flows.take(asked), back.take(answered)]), np.concatenate([asked, answered])
+    return join_records([flows.take(asked), back.take(answered)]), np.concatenate([asked, answered])
 
 
 def _addresses(flows: Flows, values: Values) -> None:

@@ -1,12 +1,12 @@
 """Templates and sampling rates on disk, so that data decodes from the first datagram after a restart."""
 
 import logging
-import os
 from pathlib import Path
 
 import orjson
 
 from producers.exports.memory import Memory
+from wire.files import replacing
 from wire.folders import state_folder
 
 FORMAT_VERSION = 1
@@ -37,12 +37,10 @@ class Saved:
 
     def store(self, exporter: str, memory: Memory) -> None:
         path = self._path(exporter)
-        draft = path.with_suffix(f".{os.getpid()}")
-        content = orjson.dumps({"version": FORMAT_VERSION, **memory.save()})
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(path)
+            with replacing(path) as file:
+                file.write(orjson.dumps({"version": FORMAT_VERSION, **memory.save()}))
         except OSError as error:
             log.warning("cannot save the templates", extra={"file": path, "cause": error})
 

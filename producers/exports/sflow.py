@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from producers.exports.losses import DAMAGED, NOT_IP, skip
 from producers.exports.records import Indexes, sampled_packets, set_address
 from producers.exports.sampling import Rates
-from producers.join import join_flows
 from producers.packets.headers import ETHERNET, FRAME, RAW
 from producers.tally import Tally
 from wire.addresses import IPV4_MAPPED
 from wire.jit import leaf, step
-from wire.records import ICMP, ICMPV6, TCP, Flows, new_flows
+from wire.records import ICMP, ICMPV6, TCP, Flows, join_records, new_flows
 
 Words = NDArray[np.int64]  # everything in sFlow is a multiple of four bytes
 
@@ -63,7 +62,7 @@ def decode_samples(datagrams: list[tuple[Header, bytes]], tally: Tally) -> tuple
 
     parts = [_from_headers(data, words, at, np.flatnonzero(kind == _HEADER))]
     parts += [_from_fields(words, at, np.flatnonzero(kind == ip), size) for ip, size in ((_IPV4, 1), (_IPV6, 4))]
-    flows, rows = join_flows([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    flows, rows = join_records([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
     skip(tally, DAMAGED, damaged)
     skip(tally, NOT_IP, count - len(flows))
     order = np.argsort(rows)

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from producers.join import join_flows
 from wire.errors import InputError
-from wire.records import FLOW, Flows
+from wire.records import FLOW, Flows, join_records
 from wire.times import LATEST
 
 MAX_OVERLAPPING = 128
@@ -54,4 +53,4 @@ def _interleave(parts: list[tuple[Flows, np.ndarray]]) -> Flows:
     if len(parts) == 1:
         return parts[0][0]
     order = np.argsort(np.concatenate([times for _, times in parts]), kind="stable")
-    return join_flows(records for records, _ in parts).take(order)
+    return join_records(records for records, _ in parts).take(order)

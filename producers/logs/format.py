@@ -8,10 +8,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.join import join_flows
 from producers.tally import Tally
 from wire.columns import Columns
-from wire.records import ICMP, ICMPV6, Flows
+from wire.records import ICMP, ICMPV6, Flows, join_records
 from wire.spelling import protocol_number
 from wire.times import LATEST, SECOND
 
@@ -79,7 +78,7 @@ def set_span(flows: Flows, start: NDArray[np.int64], seconds: NDArray[np.float64
 
 def reversed_flows(flows: Flows) -> Flows:
     """The other direction of each conversation, still to be given its counters."""
-    back = join_flows([flows])  # a quick copy
+    back = join_records([flows])  # a quick copy
     for part in ("high", "low", "port"):
         back[f"src_{part}"], back[f"dst_{part}"] = flows[f"dst_{part}"], flows[f"src_{part}"]
     return back
@@ -89,4 +88,4 @@ def with_packets(columns: Columns, *directions: Flows) -> Flows:
     """The good rows' records, in the log's order, each direction beside the other."""
     keep = np.column_stack([(flows["packets"] > 0) & ~columns.spoiled for flows in directions])
     rows, direction = np.nonzero(keep)
-    return join_flows(directions).take(direction * len(columns) + rows)
+    return join_records(directions).take(direction * len(columns) + rows)

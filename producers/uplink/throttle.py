@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from producers.join import join_flows
 from producers.run import MAX_BATCH_BYTES
 from producers.uplink import metrics
 from producers.uplink.allowance import Allowance, Reserve
 from producers.uplink.folding import fold
 from wire.batch import Batch
-from wire.records import FLOW, Flows, Rows
+from wire.records import FLOW, Flows, Rows, join_records
 from wire.times import SECOND
 
 LEAST_SECONDS = 0.15  # of rate for one folded batch: less would leave too few summaries to tell hosts apart
@@ -28,7 +27,7 @@ class _Source:
     merged: int = 0  # batches that left no number of their own: to a worker, a gap would be a loss
 
     def fold(self, latest: Batch, limit: int) -> None:
-        folded = fold(join_flows(self.held), limit, sliced=latest.chunk.sliced, local=latest.origin.local)
+        folded = fold(join_records(self.held), limit, sliced=latest.chunk.sliced, local=latest.origin.local)
         metrics.FOLDED_FLOWS.inc(self.count - len(folded))
         self.held, self.count = [folded], len(folded)
 

@@ -14,9 +14,9 @@ from sinks.notify.ocsf import OcsfSettings
 from sinks.notify.script import ScriptSettings
 from sinks.notify.slack import SlackSettings
 from sinks.notify.webhook import WebhookSettings
-from sinks.settings import validated
 from sinks.store import Store
 from wire.errors import InputError
+from wire.settings import validated
 
 __all__ = ["Settings", "configure", "notifiers"]
 

@@ -1,5 +1,6 @@
 """`floodmark scan`, on real traffic and on bad input."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -153,3 +154,10 @@ def test_the_api_does_not_pass_off_a_scan_that_judged_nothing_as_clean(tmp_path)
     (tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n")
     with pytest.raises(api.InputError, match="nothing was judged"):
         api.scan(tmp_path / "rows.csv")
+
+
+@pytest.mark.parametrize(("option", "name"), [("--report", "pipe.html"), ("--verdicts", "pipe.csv")])
+def test_an_output_never_takes_the_place_of_a_device(capture, tmp_path, option, name):
+    os.mkfifo(tmp_path / name)
+    assert "a folder or a device" in floodmark("scan", capture, option, name, status=2, cwd=tmp_path).stderr
+    assert (tmp_path / name).is_fifo()

@@ -6,9 +6,9 @@ from ipaddress import ip_address
 import orjson
 
 from producers import exports
-from producers.join import join_flows
 from producers.tally import Tally
 from wire.json_flows import format_flows
+from wire.records import join_records
 
 NOW = 1_700_000_000
 VARIABLE = 0xFFFF
@@ -102,7 +102,7 @@ def syn_frame(src="203.0.113.9", dst="10.0.0.2"):
 
 
 def as_objects(chunks):
-    return [orjson.loads(line) for line in format_flows(join_flows(chunk.records for chunk in chunks)).splitlines()]
+    return [orjson.loads(line) for line in format_flows(join_records(chunk.records for chunk in chunks)).splitlines()]
 
 
 def decoded(*datagrams, tally=None):

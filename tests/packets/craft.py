@@ -5,9 +5,9 @@ import ipaddress
 import struct
 
 from producers import files, packets
-from producers.join import join_flows
 from producers.tally import Tally
 from wire.addresses import format_address
+from wire.records import join_records
 from wire.times import SECOND
 
 T0 = 1_700_000_000 * SECOND
@@ -123,7 +123,7 @@ class Trickle(io.BytesIO):
 
 
 def records_of(chunks):
-    return join_flows(chunk.records for chunk in chunks)
+    return join_records(chunk.records for chunk in chunks)
 
 
 def metered(data, tally=None):

@@ -12,13 +12,12 @@ from benchmarks.pcap import write_capture
 from floodmark.demo import habits, sites
 from floodmark.demo.simulator import Episode, SimulatedSite
 from producers import pace
-from producers.join import join_flows
 from sinks.store import Store
 from sinks.store.series import site_series
 from tests.packets import craft
 from tests.support import FLOODMARK, floodmark, json_lines, program
 from wire.batch import Chunk
-from wire.records import SLICE
+from wire.records import SLICE, join_records
 from wire.times import SECOND
 
 START = sites.RECORDING_START
@@ -41,7 +40,7 @@ def capture(tmp_path):
 def test_simulated_traffic_is_sliced_and_the_same_however_it_is_asked_for():
     whole, site = attacked_site().between(START, START + 130 * SECOND).records, attacked_site()
     parts = (site.between(start, start + SLICE).records for start in range(START, START + 130 * SECOND, SLICE))
-    assert join_flows(parts).tolist() == whole.tolist()
+    assert join_records(parts).tolist() == whole.tolist()
     assert (np.diff(whole["start"]) >= 0).all() and (whole["start"] // SLICE == whole["end"] // SLICE).all()
 
 

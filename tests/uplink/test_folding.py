@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from floodmark.demo.habits import DEVICES
 from floodmark.demo.simulator import SimulatedSite
 from floodmark.pipeline import detect
-from producers.join import join_flows
 from producers.run import Run
 from producers.uplink import Uplink
 from producers.uplink.allowance import BURST_SECONDS
@@ -22,7 +21,7 @@ from wire.addresses import IPV4_MAPPED, parse_address
 from wire.batch import Chunk
 from wire.codec import decode_batch
 from wire.connection import Connection
-from wire.records import ACK, ICMP, PSH, RST, SLICE, SYN, TCP, UDP, new_flows
+from wire.records import ACK, ICMP, PSH, RST, SLICE, SYN, TCP, UDP, join_records, new_flows
 from wire.times import SECOND
 
 START = 1_800_000_000 * SECOND
@@ -86,7 +85,7 @@ FLOODS = {
     ),
     "pings": (lambda: packets(anyone(), V, ICMP, 0, 8 << 8), [(VICTIM, "inbound", "icmp_flood")]),
     "fragmented NTP": (
-        lambda: join_flows(
+        lambda: join_records(
             [
                 packets(reflectors := among("45.0.0.0", 5000), V, UDP, 123, ports(), size=1500),
                 packets(reflectors, V, UDP, size=1500, fragment=1),
@@ -124,7 +123,7 @@ FLOODS = {
         [("fd00::/64", "inbound", "syn_flood")],
     ),
     "a small one beside a large one": (
-        lambda: join_flows(
+        lambda: join_records(
             [packets(anyone(), V, UDP, ports(), ports(), size=500), packets(anyone(), V + 1, UDP, 1900, ports())[:100]]
         ),
         [(VICTIM, "inbound", "udp_flood"), ("192.168.1.11", "inbound", "ssdp_amplification")],
@@ -139,7 +138,7 @@ def flooded_site(flood, slices=10):
     for time in range(onset, onset + slices * SLICE, SLICE):
         attack = flood()
         attack["start"] = attack["end"] = time
-        yield Chunk(join_flows([site.between(time, time + SLICE).records, attack]), True, time + SLICE)
+        yield Chunk(join_records([site.between(time, time + SLICE).records, attack]), True, time + SLICE)
 
 
 def throttled(batches):
@@ -181,7 +180,7 @@ def test_large_and_unrelated_flows_stay_whole():
     flood = packets(anyone(), V, UDP, ports(), 80)
     flood["packets"][:5] = 1000
     bystanders = answered(packets(among("192.168.1.20", 9), anyone(), TCP, ports(), 443, SYN)[:100], (True, SYN | ACK))
-    folded = fold(join_flows([flood, bystanders]), 1000, sliced=True)
+    folded = fold(join_records([flood, bystanders]), 1000, sliced=True)
 
     assert {*flood[:5].tolist(), *bystanders.tolist()} <= set(folded.tolist())
     summary = folded[folded["flows"].argmax()]

@@ -27,8 +27,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def naming(path: Path) -> Iterator[None]:
     """Report a failure to write a file that the user named."""
     try:
-        if path.is_dir():
-            raise InputError(f"{path}: cannot write: it is a folder")
+        if path.exists() and not path.is_file():  # which `replacing` would remove
+            raise InputError(f"{path}: cannot write: it is a folder or a device")
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
