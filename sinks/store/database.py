@@ -1,6 +1,7 @@
 """The connection, and the little that differs between SQLite and PostgreSQL."""
 
 import sqlite3
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from wire.errors import InputError, ServiceError
 # One writer at a time in both, so that a transaction can read what it is about to change.
 _WRITE_LOCK = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "SELECT pg_advisory_xact_lock(hashtext('floodmark'))"}
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
+_SQLITE_TIMEOUT = 30  # seconds
 
 
 class Database:
@@ -112,11 +114,25 @@ def _postgresql(location: str) -> sa.Engine:
 def _sqlite(path: Path, create: bool) -> sa.Engine:
     if not create and not path.exists():
         raise InputError(f"there is no store at {path}; name one with --store, or make one with `floodmark demo`")
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path.absolute())), connect_args={"timeout": 30})
+    url = sa.URL.create("sqlite", database=str(path.absolute()))
+    engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_TIMEOUT})
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.execute("PRAGMA journal_mode = WAL")  # readers in other processes neither block nor wait
+        _use_write_ahead_log(connection)
         connection.execute("PRAGMA synchronous = FULL")
 
     return engine
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """With it, readers in other processes neither block nor wait. SQLite's own timeout does not cover the switch."""
+    deadline = time.monotonic() + _SQLITE_TIMEOUT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

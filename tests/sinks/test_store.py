@@ -81,6 +81,17 @@ def test_several_may_create_one_store_at_once(tmp_path, attempt):
         assert len(set(pool.map(identity, range(4)))) == 1
 
 
+def test_a_new_store_waits_for_another_process_that_holds_its_file(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "new.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (release := threading.Timer(0.3, other.rollback)).start()
+        try:
+            with Store(tmp_path / "new.db") as store:
+                assert store.identity()
+        finally:
+            release.join()
+
+
 def test_verdicts_after_a_gap_keep_their_positions(any_store):
     any_store.write([], [part(verdicts(), 0, 15), part(verdicts(), 95, 105)])
     assert ask(any_store, "SELECT position FROM verdicts ORDER BY position") == [(0,), (10,), (100,)]
