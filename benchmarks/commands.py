@@ -30,7 +30,7 @@ def start_up():
 def growth():
     captures = [write_capture(Path(f"{minutes}.pcap"), mixed(minutes)) for minutes in (MINUTES, 10 * MINUTES)]
     for words in COMMANDS:
-        costs = [measure_command([*FLOODMARK, *words, capture], repeats=1) for capture in captures]
+        costs = [measure_command([*FLOODMARK, *words, capture], repeats=3) for capture in captures]
         yield [f"`{' '.join(words[:2])}`", *(cell for cost in costs for cell in cost.cells())]
 
 

@@ -22,7 +22,7 @@ from wire.times import SECOND
 
 COLUMNS = tuple(f"feature {number:02}" for number in range(77))
 BATCHED_ROWS, JSON_ROWS, JSON_FLOWS = 2_000_000, 100_000, 300_000
-REPEATS = 3
+REPEATS = 5
 SITE = "bench"
 
 
@@ -53,20 +53,16 @@ def send_json(brokers, records):
 
 def consume(brokers, first, count, handle):
     """Records per CPU-second of a kafka-python loop that gives each poll's values to `handle`."""
-
-    def once():
-        with closing(kafka.consumer(connect(brokers), max_poll_records=4096)) as consumer:
-            partitions = len(consumer.partitions_for_topic(topics.RECORDS))
-            consumer.assign([part := TopicPartition(topics.RECORDS, kafka.partition_for(SITE, partitions))])
-            consumer.seek(part, first)
-            done, began = 0, time.process_time()
-            while done < count:
-                if values := [message.value for message in consumer.poll(1000).get(part, ())]:
-                    handle(values)
-                    done += len(values)
-            return done / (time.process_time() - began)
-
-    return statistics.median(once() for _ in range(REPEATS))
+    with closing(kafka.consumer(connect(brokers), max_poll_records=4096)) as consumer:
+        partitions = len(consumer.partitions_for_topic(topics.RECORDS))
+        consumer.assign([part := TopicPartition(topics.RECORDS, kafka.partition_for(SITE, partitions))])
+        consumer.seek(part, first)
+        done, began = 0, time.process_time()
+        while done < count:
+            if values := [message.value for message in consumer.poll(1000).get(part, ())]:
+                handle(values)
+                done += len(values)
+        return done / (time.process_time() - began)
 
 
 def parse(values):
@@ -105,17 +101,32 @@ def with_a_model(brokers, start_worker):
     return run, len(batches)
 
 
+def medians(measure):
+    """Each round measures both sides, so that a slow spell of the machine falls on both."""
+    return map(statistics.median, zip(*(measure(number) for number in range(REPEATS)), strict=True))
+
+
 def main():
-    with cluster() as (brokers, start_worker):
-        run, first = with_a_model(brokers, start_worker)
+    def feature_rows(number):
         send_json(brokers, json_rows())
-        usual, bare_rows = usual_design(brokers, first), consume(brokers, first, JSON_ROWS, parse)
-        single_rows = drain(start_worker(), JSON_ROWS)
-        send(brokers, run.stamp(Chunk(rows(100_000, seed)) for seed in range(4, 4 + BATCHED_ROWS // 100_000)))
-        batched = drain(start_worker(), BATCHED_ROWS)
+        single = (
+            usual_design(brokers, first),
+            consume(brokers, first, JSON_ROWS, parse),
+            drain(start_worker(), JSON_ROWS),
+        )
+        seeds = range(100 * number + 4, 100 * number + 4 + BATCHED_ROWS // 100_000)
+        send(brokers, run.stamp(Chunk(rows(100_000, seed)) for seed in seeds))
+        return *single, drain(start_worker(), BATCHED_ROWS)
+
+    def flows(_):
         wipe(brokers)
         send_json(brokers, json_flows())
-        bare_flows, single_flows = consume(brokers, 0, JSON_FLOWS, parse), drain(start_worker(), JSON_FLOWS)
+        return consume(brokers, 0, JSON_FLOWS, parse), drain(start_worker(), JSON_FLOWS)
+
+    with cluster() as (brokers, start_worker):
+        run, first = with_a_model(brokers, start_worker)
+        usual, bare_rows, single_rows, batched = medians(feature_rows)
+        bare_flows, single_flows = medians(flows)
     print_table(
         "77-feature rows: Kafka in, verdicts out",
         ["Design", "Rows per CPU-second", "Times the usual"],

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -134,6 +135,14 @@ def time_sinks(folder: Path, stores: dict[str, Store], url: str) -> Iterator[lis
     for (name, sink), count in itertools.product(takers.items(), (500, 5000)):
         cost = measure_call(lambda sink=sink, count=count: sink.write(news(count), []), repeats=3)
         yield [name, "incidents", count, *cost.cells()]
+
+    def ban(count: int) -> None:
+        table = {"kind": "script", "path": shutil.which("true"), "armed": True}
+        (hook,) = notify.notifiers(notify.configure({f"hook{next(fresh)}": table}), stores["SQLite"])
+        hook.write([incident(next(fresh), host=f"10.0.0.{n + 1}") for n in range(count)], [])
+
+    for count in (10, 100):
+        yield ["script", "bans", count, *measure_call(lambda count=count: ban(count), repeats=3).cells()]
 
 
 def main() -> None:

@@ -139,7 +139,7 @@ class Learner:
         if rows and all(len(row) == len(self.columns) for row in rows):
             self.sample.favour_new_rows()
             # Repeated, so that they are too many for the threshold to leave out.
-            self.sample.add(np.array(rows, np.float32)[np.arange(self._plan.sample // 16) % len(rows)], self._random())
+            self.sample.add(np.array(rows, np.float32)[np.arange(self._plan.sample // 16) % len(rows)], self._at.rows)
             if self.model:
                 self._at.due, self._at.cause = self._at.clock, "benign"
 
@@ -181,9 +181,6 @@ class Learner:
         self._threshold = AdaptiveThreshold(self.model.threshold if self.model else np.nan, self._plan.quantile)
         self._threshold.load(state["threshold"])
 
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(self._at.rows)
-
     def _next_block_length(self) -> int:
         at, plan = self._at, self._plan
         busy = 0 <= at.clock - at.block_start_clock < plan.busy_pace * (at.rows - at.block_start)
@@ -196,7 +193,7 @@ class Learner:
             return
         rows, scores = (np.concatenate(parts) for parts in zip(*self._block, strict=True))
         self._block, at = [], self._at
-        self.sample.add(rows, self._random())
+        self.sample.add(rows, at.rows)
         at.awaited_rows -= len(rows)
         if self.model and self._threshold.update(scores[np.isfinite(scores)]) and at.cause == "schedule":
             # Train once the sample holds enough of the new traffic.

@@ -30,12 +30,13 @@ class Sample:
     def __len__(self) -> int:
         return self._count
 
-    def add(self, rows: Matrix, random: np.random.Generator) -> None:
+    def add(self, rows: Matrix, seed: int | np.random.Generator) -> None:
         self.seen += len(rows)
         taken = min(len(rows), self.capacity - self._count)
         self._space[self._count : self._count + taken] = rows[:taken]
         self._count, rows = self._count + taken, rows[taken:]
         if len(rows):
+            random = np.random.default_rng(seed)
             chosen = rows[random.random(len(rows)) < max(self.capacity / self.seen, LEAST_SHARE)]
             self._space[random.integers(self.capacity, size=len(chosen))] = chosen
 
@@ -61,7 +62,7 @@ class RunSample(Sample):
     def __len__(self) -> int:
         return sum(map(len, self._runs))
 
-    def add(self, rows: Matrix, random: np.random.Generator) -> None:
+    def add(self, rows: Matrix, seed: int | np.random.Generator) -> None:
         while len(rows):
             number, offset = divmod(self.seen, RUN)
             part, rows = rows[: RUN - offset], rows[RUN - offset :]

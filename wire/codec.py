@@ -119,5 +119,5 @@ def _rows(names: tuple[str, ...], columns: pa.RecordBatch) -> Rows:
     expected = pa.list_(pa.float32(), len(names))
     if values is None or values.type != expected or values.null_count or values.values.null_count:
         raise InputError(f"wrong columns: the first must be `values`, a list of {len(names)} float32 for each row")
-    matrix = values.flatten().to_numpy().reshape(-1, len(names))
+    matrix = values.values.to_numpy()[: len(values) * len(names)].reshape(-1, len(names))
     return Rows(names, matrix, _flows(columns) if columns.num_columns > 1 else None)

@@ -33,6 +33,7 @@ _RENAMED = {
     r"cwrflagcount": "cweflagcount",
 }
 _NAMED_IN_MESSAGE = 4
+_LONGEST_NAME = 256  # names are cached, and a message of a few kilobytes can inflate to one of megabytes
 
 
 @lru_cache(maxsize=4096)
@@ -49,14 +50,14 @@ def column_key(name: str) -> str:
 
 def standard_order(columns: Sequence[str]) -> tuple[str, ...]:
     """The order in which a model takes them, so that a table's own order changes no score."""
-    return tuple(sorted(columns, key=column_key))
+    return tuple(sorted(_checked(columns), key=column_key))
 
 
 @lru_cache(maxsize=256)
 def bind(given: tuple[str, ...], wanted: tuple[str, ...]) -> list[int] | slice:
     """Where each wanted column is among the given ones. Any other set of columns is refused."""
     places: dict[str, int] = {}
-    for place, name in enumerate(given):
+    for place, name in enumerate(_checked(given)):
         if (first := places.setdefault(column_key(name), place)) != place:
             raise InputError(f"wrong columns: {given[first]!r} and {name!r} are two spellings of one name")
     keys = dict.fromkeys(map(column_key, wanted))
@@ -67,6 +68,12 @@ def bind(given: tuple[str, ...], wanted: tuple[str, ...]) -> list[int] | slice:
         raise InputError(f"wrong columns: against the model's {len(wanted)}, these rows {' and '.join(parts)}")
     order = [places[key] for key in keys]
     return slice(None) if order == sorted(order) else order
+
+
+def _checked(names: Sequence[str]) -> Sequence[str]:
+    if long := [name for name in names if len(name) > _LONGEST_NAME]:
+        raise InputError(f"wrong columns: a name has at most {_LONGEST_NAME} characters, unlike {_some(long)}")
+    return names
 
 
 def _some(names: list[str]) -> str:

@@ -161,3 +161,8 @@ def test_an_output_never_takes_the_place_of_a_device(capture, tmp_path, option, 
     os.mkfifo(tmp_path / name)
     assert "a folder or a device" in floodmark("scan", capture, option, name, status=2, cwd=tmp_path).stderr
     assert (tmp_path / name).is_fifo()
+
+
+def test_a_column_name_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "rows.csv").write_text(f"a,{'b' * 257}\n" + "".join(f"{row},{row % 7}\n" for row in range(50)))
+    assert "at most 256 characters" in floodmark("scan", "rows.csv", status=2, cwd=tmp_path).stderr
