@@ -64,7 +64,7 @@ class BackgroundTrainer:
         self._child: subprocess.Popen[bytes] | None = None
 
     def __call__(self, job: Job) -> Future[Model]:
-        return self._queue.submit(self._train, job)
+        return self._queue.submit(self._train, job.to_bytes())  # compressed, since every site may be waiting
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +78,7 @@ class BackgroundTrainer:
             self._idle.cancel()
         self._reap()
 
-    def _train(self, job: Job) -> Model:
+    def _train(self, job: bytes) -> Model:
         if self._idle:
             self._idle.cancel()
         try:
@@ -92,7 +92,7 @@ class BackgroundTrainer:
         with contextlib.suppress(RuntimeError):  # the queue has just been shut down
             self._queue.submit(self._reap)  # in turn, so that it cuts no training short
 
-    def _ask_child(self, job: Job) -> Model:
+    def _ask_child(self, job: bytes) -> Model:
         if self._child is None or self._child.poll() is not None:
             self._reap()
             # With a process group of its own, it is spared Ctrl-C. The child ends when its input does.
@@ -104,7 +104,7 @@ class BackgroundTrainer:
                 process_group=0,
             )
         assert self._child.stdin and self._child.stdout
-        _write(self._child.stdin, job.to_bytes())
+        _write(self._child.stdin, job)
         if not (answer := _read(self._child.stdout)):
             raise RuntimeError(f"the training process ended with status {self._child.wait()}")
         result = snapshot.loads(answer)
