@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detector.model import Model
+from detector.model import MIN_ROWS, Model
 from detector.sample import RunSample, Sample
 from detector.threshold import AdaptiveThreshold
 from detector.training import Job, Trainer
@@ -23,6 +23,7 @@ KEPT_MODELS = 4
 KEPT_TRAININGS = 20
 BUSY_BLOCKS = 8
 HELD_BACK = 8  # one sampled row in this many checks a new model and does not train it
+LEAST_ROWS = MIN_ROWS + 4  # since a few are held back
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Learner:
     def train(self, cause: str) -> Iterator[Future[Model]]:
         """Train on the sample now. A live stream goes on scoring meanwhile."""
         self._close_block()
-        if self._running or len(self.sample) < 2 * HELD_BACK:
+        if self._running or len(self.sample) < LEAST_ROWS:
             return
         self._at.cause = cause
         rows = self.sample.rows

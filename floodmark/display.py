@@ -7,7 +7,7 @@ from typing import Any
 
 from producers.tally import Tally
 from wire.codec import encode_event
-from wire.events import Incident
+from wire.events import Incident, SiteStatus
 from wire.times import SECOND, parse_time
 
 
@@ -42,6 +42,11 @@ def progress(tally: Tally, label: str = "Reading") -> Iterator[None]:
     with Following(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         bar.add_task(label, total=None)
         yield
+
+
+def training_failures(statuses: Iterable[SiteStatus]) -> list[str]:
+    latest = ((status.site, training) for status in statuses for training in status.trainings[-1:])
+    return [f"{site}: cannot train a model: {last.detail}" for site, last in latest if last.outcome == "failed"]
 
 
 def print_tally(tally: Tally) -> None:

@@ -107,10 +107,14 @@ def _detect_and_store(batches: Iterable[Batch], store: str, model: str, json: bo
     from sinks.local import LocalSink
 
     still_open: dict[str, Incident] = {}
-    count = 0
+    count, failures = 0, list[str]()
     with LocalSink(store, settings.load()) as sink:
         for output in detect(batches, model, sink.controls):
             sink.write([*output.incidents, *output.statuses], output.verdicts)
+            if output.statuses:
+                told, failures = failures, display.training_failures(output.statuses)
+                for failure in (failure for failure in failures if failure not in told):
+                    display.warn(failure)
             for incident in output.incidents:
                 count += incident.revision == 1
                 if not incident.open:
@@ -120,4 +124,4 @@ def _detect_and_store(batches: Iterable[Batch], store: str, model: str, json: bo
                         display.print_incidents([incident], json=True)
                 elif still_open.setdefault(incident.id, incident) is incident:
                     display.announce(incident)
-    display.say(f"{display.counted(count, 'incident')} stored. `floodmark incidents` lists them.")
+    display.say(f"{display.counted(count, 'incident')} stored. `floodmark incidents` with the same store lists them.")

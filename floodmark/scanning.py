@@ -7,12 +7,12 @@ import numpy as np
 
 from detector.model import Model
 from detector.output import Output
-from floodmark.display import counted
+from floodmark.display import counted, training_failures
 from floodmark.pipeline import detect, whole_run
 from producers import files
 from producers.run import Run
 from producers.tally import Tally
-from wire.errors import InputError
+from wire.errors import InputError, ServiceError
 from wire.events import Incident
 
 
@@ -39,6 +39,7 @@ class Findings:
         self._incidents: dict[str, Incident] = {}
         self._scored = self._suspicious = 0
         self._counters: dict[str, int] = {}
+        self._failures: list[str] = []
 
     @property
     def incidents(self) -> list[Incident]:
@@ -48,6 +49,7 @@ class Findings:
         self._incidents.update((incident.id, incident) for incident in output.incidents)
         for status in output.statuses:
             self._counters |= status.counters
+        self._failures = training_failures(output.statuses) or self._failures
         for verdicts in output.verdicts:
             self._scored += int(np.count_nonzero(verdicts.rows["model_version"]))
             self._suspicious += int(np.count_nonzero(verdicts.rows["suspicious"]))
@@ -55,7 +57,8 @@ class Findings:
     def summary(self) -> str:
         lines = [f"Found {counted(len(self._incidents), 'incident')}."]
         if self._scored:
-            lines[0] += f" The model scored {self._scored:,} rows, {self._suspicious:,} of them suspicious."
+            scored = counted(self._scored, "window" if self._counters.get("flows") else "row")
+            lines[0] += f" The model scored {scored}, {self._suspicious:,} of them suspicious."
         elif self._counters.get("flows"):
             lines.append("There was too little to learn from, so only unmistakable floods count; see --baseline.")
         if learned := self._counters.get("rows taken as normal"):
@@ -65,7 +68,9 @@ class Findings:
         return "\n".join(lines)
 
     def check_judged(self) -> None:
-        """A scan that judged nothing must not pass for a clean one."""
+        """A scan that judged nothing must not pass for a clean one, nor one whose model could not be trained."""
+        if self._failures:
+            raise ServiceError(self._failures[-1])
         if not (self._scored or self._counters.get("flows")):
             unscored = self._counters.get("rows not scored")
             cause = f"{counted(unscored, 'row')} cannot train a model; give --baseline or --model" if unscored else None

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detector.learner import Learner, Plan
-from detector.model import MIN_ROWS, STREAM_QUANTILE, Model
+from detector.learner import LEAST_ROWS, Learner, Plan
+from detector.model import STREAM_QUANTILE, Model
 from detector.output import Output
 from detector.rows.episode import HIT
 from detector.rows.hosts import CONTEXT, describe
@@ -24,7 +24,6 @@ from wire.times import format_time
 from wire.verdicts import VERDICT, Verdicts
 
 WARM_UP = 4096  # a stream with no baseline and no model learns from this many of its first rows
-LEAST_ROWS = MIN_ROWS + 4  # a few are held back to check the model
 PLAN = Plan(
     block=2048,
     sample=32_768,

@@ -47,7 +47,7 @@ class Lane:
         self._staging = staging
         self._reporter = Reporter(name, context.outbox)
         self._pauses = Pauses()
-        self._trainings = Trainings(context.settings.trainer)
+        self._trainings = Trainings(name, context.settings.trainer)
         self._snapshot = saved.snapshot if saved else b""  # restored when first needed, so a takeover does not stall
         self._site: Site | None = None
         self._steps: _Steps | None = None  # of the job in progress, during which the site cannot be saved

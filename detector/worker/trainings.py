@@ -1,5 +1,6 @@
 """One site's requests to the trainer that all sites share."""
 
+import logging
 import time
 from concurrent.futures import Future
 
@@ -7,12 +8,14 @@ from detector.model import Model
 from detector.training import Job, Trainer
 from detector.worker import metrics
 
+log = logging.getLogger(__name__)
+
 
 class Trainings:
     """A Trainer that times each job, and can withdraw those that wait when the site moves to another worker."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
+    def __init__(self, site: str, trainer: Trainer) -> None:
+        self._site, self._trainer = site, trainer
         self._asked: dict[Future[Model], float] = {}
 
     def __call__(self, job: Job) -> Future[Model]:
@@ -27,5 +30,8 @@ class Trainings:
 
     def _record(self, future: Future[Model]) -> None:
         seconds = time.monotonic() - self._asked.pop(future)
-        if not future.cancelled():
-            metrics.TRAININGS.labels("failed" if future.exception() else "trained").observe(seconds)
+        if future.cancelled():
+            return
+        metrics.TRAININGS.labels("failed" if (error := future.exception()) else "trained").observe(seconds)
+        if error:
+            log.warning("a training did not finish", extra={"site": self._site, "cause": str(error)})

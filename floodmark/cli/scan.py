@@ -64,6 +64,7 @@ def scan(
     display.print_tally(tally)
     findings.check_judged()
     display.say(findings.summary())
-    if expect and (differences := compare(expected, findings.incidents, tolerance)):
-        display.say("\n".join(differences))
-        raise typer.Exit(1)
+    if expect:
+        differences = compare(expected, findings.incidents, tolerance)
+        display.say("\n".join(differences) or f"The incidents match {expect}.")
+        raise typer.Exit(1 if differences else 0)

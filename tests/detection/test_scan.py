@@ -12,6 +12,7 @@ import pytest
 import floodmark as api
 from tests.packets import craft
 from tests.support import DATA, FLOODMARK, SHARED, floodmark, json_lines, needs_data
+from wire.times import SECOND
 
 SYN_FLOOD = DATA / "traffic/attack/stopddos/pkt.TCP.synflood.spoofed.pcap"
 
@@ -166,3 +167,20 @@ def test_an_output_never_takes_the_place_of_a_device(capture, tmp_path, option, 
 def test_a_column_name_past_the_limit_is_refused(tmp_path):
     (tmp_path / "rows.csv").write_text(f"a,{'b' * 257}\n" + "".join(f"{row},{row % 7}\n" for row in range(50)))
     assert "at most 256 characters" in floodmark("scan", "rows.csv", status=2, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "status"), [(["scan"], 3), (["replay", "--speed", "max"], 0)], ids=["scan", "replay"]
+)
+def test_a_training_that_fails_is_named_and_not_blamed_on_the_traffic(tmp_path, command, status):
+    (tmp_path / "torch.py").write_text("raise ImportError('libtorch is broken')")
+    (tmp_path / "quiet.pcap").write_bytes(craft.pcap([(second * SECOND, craft.frame()) for second in range(900)]))
+    broken = os.environ | {"PYTHONPATH": str(tmp_path)}
+    run = floodmark(*command, "quiet.pcap", status=status, cwd=tmp_path, env=broken)
+    assert run.stderr.count("cannot train a model: libtorch is broken") == 1
+    assert "too little" not in run.stderr
+
+
+def test_a_scan_says_when_its_incidents_are_the_expected_ones(capture, tmp_path):
+    (tmp_path / "expected").write_text(floodmark("scan", capture, "--json").stdout)
+    assert "incidents match" in floodmark("scan", capture, "--expect", tmp_path / "expected").stderr
