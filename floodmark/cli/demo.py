@@ -38,7 +38,7 @@ def simulate(
     model: options.Model = options.DEFAULT_MODEL,
     json: options.Json = False,
 ) -> None:
-    """Run simulated sites as live ones until stopped, to try out a deployment. Their incidents do notify."""
+    """Run simulated sites as live ones. They try out a deployment until stopped, and their incidents do notify."""
     from floodmark.demo.sites import live
     from floodmark.pipeline import deliver
     from floodmark.service import Service

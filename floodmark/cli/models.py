@@ -68,7 +68,7 @@ def evaluate(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Score models against labelled feature tables, beside the paper's figures."""
+    """Score models against labelled feature tables. The paper's figures stand beside the results."""
     from rich.console import Console
     from rich.progress import track
 

@@ -89,7 +89,7 @@ def capture(
 
 @app.command()
 def flows(files: options.Files, exports: options.Exports = False) -> None:
-    """Print the flow records in captures, exports or flow logs as JSON lines."""
+    """Print flow records as JSON lines. They come from captures, exports or flow logs."""
     from floodmark import display
     from producers.files import read
     from producers.tally import Tally

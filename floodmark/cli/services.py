@@ -48,7 +48,7 @@ def broker(
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep topics here. Default: until it stops.")] = None,
     partitions: Partitions = 12,
 ) -> None:
-    """Run a single-node Apache Kafka on loopback, for trials and tests. Prints its address once it is ready."""
+    """Run a trial Apache Kafka on loopback. It is a single node, and prints its address once it is ready."""
     from floodmark.broker import Broker
     from floodmark.service import Service
     from wire.connection import Connection
