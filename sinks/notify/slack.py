@@ -14,7 +14,7 @@ from sinks.store import Store
 from wire.events import Incident
 
 LISTED = 10
-_REASON_LENGTH = 200  # a column's name may be of any length, and Slack refuses a block of over 3,000 characters
+_REASON_LENGTH = 200  # a column's name may be long, and Slack refuses a block of over 3,000 characters
 
 
 class SlackSettings(NotifierSettings, frozen=True):
