@@ -53,13 +53,14 @@ def send_json(brokers, records):
 
 def consume(brokers, first, count, handle):
     """Records per CPU-second of a kafka-python loop that gives each poll's values to `handle`."""
-    with closing(kafka.consumer(connect(brokers), max_poll_records=4096)) as consumer:
+    with closing(kafka.consumer(connect(brokers))) as consumer:
         partitions = len(consumer.partitions_for_topic(topics.RECORDS))
         consumer.assign([part := TopicPartition(topics.RECORDS, kafka.partition_for(SITE, partitions))])
         consumer.seek(part, first)
         done, began = 0, time.process_time()
         while done < count:
-            if values := [message.value for message in consumer.poll(1000).get(part, ())]:
+            polled = consumer.poll(1000, max_records=min(4096, count - done))
+            if values := [message.value for message in polled.get(part, ())]:
                 handle(values)
                 done += len(values)
         return done / (time.process_time() - began)
