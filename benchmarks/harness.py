@@ -19,7 +19,6 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 # Linux starts a child's peak memory at its parent's size, so commands are started from a process that is small.
 _LAUNCHER = """
-import math
 import os, sys, time
 started = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
@@ -74,6 +73,12 @@ def measure_call(work: Callable[[], object], *, repeats: int = REPEATS) -> Cost:
 
     work()
     return _medians(once() for _ in range(repeats))
+
+
+def in_turns(measures: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
+    """Each round measures every side, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(REPEATS)]
+    return {name: _medians(costs[name] for costs in rounds) for name in measures}
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

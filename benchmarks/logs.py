@@ -3,12 +3,13 @@
 import random
 import tempfile
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pyarrow.csv
 import pyarrow.json
 
-from benchmarks.harness import COST_HEADINGS, measure_call, print_table
+from benchmarks.harness import COST_HEADINGS, in_turns, measure_call, print_table
 from floodmark.scanning import scan
 from producers import files
 from producers.tally import Tally
@@ -93,7 +94,7 @@ def compare(path, arrow):
         "floodmark reads": lambda: sum(len(chunk.records) for chunk in files.read([path], Tally())),
         "floodmark to verdicts": lambda: sum(len(output.verdicts) for output in scan([path])),
     }
-    costs = {name: measure_call(work, repeats=3) for name, work in works.items()}
+    costs = in_turns({name: partial(measure_call, work, repeats=1) for name, work in works.items()})
     peer = costs["pyarrow reads"].cpu
     # Peak memory is left out: in this one process it is mostly that of making the logs.
     return [[name, *cost.cells()[:2], CONNECTIONS / cost.cpu, cost.cpu / peer] for name, cost in costs.items()]

@@ -13,12 +13,13 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import COST_HEADINGS, FLOODMARK, Cost, measure_call, measure_command, print_table
+from benchmarks.harness import COST_HEADINGS, FLOODMARK, Cost, in_turns, measure_call, measure_command, print_table
 from floodmark.demo.habits import Habit, Step
 from floodmark.demo.simulator import PERIOD, Episode, SimulatedSite
 from floodmark.demo.sites import LAYOUTS, RECORDING_START
@@ -28,7 +29,6 @@ from producers.tally import Tally
 from wire.records import SYN, TCP, UDP, Flows
 from wire.times import SECOND
 
-REPEATS = 3
 NFSTREAM_PACKETS = 5_000_000  # it is left out of longer captures, for the time that it takes
 NFSTREAM = "import sys, nfstream; sum(1 for _ in nfstream.NFStreamer(sys.argv[1], n_meters=1, n_dissections=0))"
 
@@ -102,17 +102,22 @@ def peer_commands(scratch: Path, port: int) -> dict[str, list[object]]:
 
 
 def compare(capture: Path, tiny: Path, peers: dict[str, list[object]]) -> None:
+    def peer(name: str) -> Cost:
+        start_up = measure_command([*peers[name], tiny], repeats=1)
+        return measure_command([*peers[name], capture], repeats=1).beyond(start_up)
+
     deque(files.read([capture], tally := Tally()), 0)
-    theirs = {}
-    for name, command in peers.items():
-        if name == "nfstream" and tally.read["packets"] > NFSTREAM_PACKETS:
-            continue
-        repeats = 1 if name == "nfstream" else REPEATS  # it takes minutes on a flood
-        start_up = measure_command([*command, tiny], repeats=REPEATS)
-        theirs[name] = measure_command([*command, capture], repeats=repeats).beyond(start_up)
-    whole = measure_command([*FLOODMARK, "scan", capture], repeats=REPEATS)
-    metering = measure_call(lambda: deque(files.read([capture], Tally()), 0))
-    warm = measure_call(lambda: deque(scan([capture]), 0))
+    costs = in_turns(
+        {
+            "to flows": lambda: measure_call(lambda: deque(files.read([capture], Tally()), 0), repeats=1),
+            "to incidents": lambda: measure_call(lambda: deque(scan([capture]), 0), repeats=1),
+            **{name: partial(peer, name) for name in peers if name != "nfstream"},
+        }
+    )
+    metering, warm, theirs = costs.pop("to flows"), costs.pop("to incidents"), costs
+    if "nfstream" in peers and tally.read["packets"] <= NFSTREAM_PACKETS:
+        theirs["nfstream"] = peer("nfstream")  # once, since it takes minutes on a flood
+    whole = measure_command([*FLOODMARK, "scan", capture], repeats=3)
     ours = {
         "floodmark, to flows": Cost(metering.cpu, metering.wall, float("nan")),
         "floodmark, to incidents": Cost(warm.cpu, warm.wall, whole.memory),
