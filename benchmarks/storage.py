@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -150,6 +151,7 @@ def main() -> None:
     parser.add_argument("--incidents", type=int, default=1_000_000)
     parser.add_argument("--sites", type=int, default=1000)
     size = parser.parse_args()
+    logging.getLogger("sinks.notify.script").setLevel(logging.ERROR)  # it announces every ban
     with tempfile.TemporaryDirectory() as scratch, Postgres() as postgres, web_server() as web:
         with Store(Path(scratch, "sinks.db")) as sqlite, Store(postgres.new_database()) as server:
             rows = time_sinks(Path(scratch), {"SQLite": sqlite, "PostgreSQL": server}, web.url)
