@@ -52,13 +52,19 @@ class Sites:
             self.send(second, second + interval, spread_from=began + second)
 
 
+def peak_until(worker, done):
+    peak = 0
+    while not done():
+        peak = max(peak, worker.megabytes())
+        time.sleep(0.5)
+    return peak
+
+
 def watch(worker, seconds, began):
     before = worker.metrics()
     for _ in range(READINGS):
-        peak, deadline = 0, time.monotonic() + seconds / READINGS
-        while time.monotonic() < deadline:
-            peak = max(peak, worker.megabytes())
-            time.sleep(0.5)
+        deadline = time.monotonic() + seconds / READINGS
+        peak = peak_until(worker, lambda deadline=deadline: time.monotonic() >= deadline)
         now = worker.metrics()
         wall, cpu, messages, saved = (
             now[name] - before[name] for name in ("time", CPU, MESSAGES, "floodmark_checkpoint_bytes_total")
@@ -95,8 +101,15 @@ def main():
         ThreadPoolExecutor(1) as thread,
     ):
         worker, sites, began = start_worker(), Sites(producer, options.sites), time.monotonic()
-        sites.send(0, HISTORY_SECONDS)
-        wait_until_scored(brokers, timeout=1800)
+        history = [
+            thread.submit(sites.send, 0, HISTORY_SECONDS),
+            thread.submit(wait_until_scored, brokers, timeout=1800),
+        ]
+        peak = peak_until(worker, history[-1].done)
+        for step in history:
+            step.result()
+        title = f"A backlog of {HISTORY_SECONDS} s from every site"
+        print_table(title, ["Seconds", "Peak MB with the trainer"], [[time.monotonic() - began, peak]])
         sending = thread.submit(sites.keep_sending, options.interval, stop)
         try:
             load = ["Messages scored/s", "Share of a core", "CPU ms per message", "Lag"]
