@@ -58,7 +58,7 @@ def measure_command(words: Sequence[object], *, repeats: int = REPEATS, env: Map
                 raise SystemExit(f"{' '.join(map(str, words))} failed:\n{errors.read()[-2000:]}")
         return Cost(*map(float, run.stdout.split()))
 
-    return _medians(once() for _ in range(repeats))
+    return _median_cost(once() for _ in range(repeats))
 
 
 def measure_call(work: Callable[[], object], *, repeats: int = REPEATS) -> Cost:
@@ -72,13 +72,18 @@ def measure_call(work: Callable[[], object], *, repeats: int = REPEATS) -> Cost:
         return Cost(cpu, wall, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
     work()
-    return _medians(once() for _ in range(repeats))
+    return _median_cost(once() for _ in range(repeats))
 
 
 def in_turns(measures: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
     """Each round measures every side, so that a slow spell of the machine falls on all of them."""
     rounds = [{name: measure() for name, measure in measures.items()} for _ in range(REPEATS)]
-    return {name: _medians(costs[name] for costs in rounds) for name in measures}
+    return {name: _median_cost(costs[name] for costs in rounds) for name in measures}
+
+
+def medians(rounds: Iterable[Sequence[float]]) -> list[float]:
+    """Of each figure that the rounds give."""
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -93,8 +98,8 @@ def describe_machine() -> str:
     return f"{cpu}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}"
 
 
-def _medians(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
+def _median_cost(costs: Iterable[Cost]) -> Cost:
+    return Cost(*medians(map(astuple, costs)))
 
 
 def _cell(value: object) -> str:

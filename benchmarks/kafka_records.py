@@ -1,7 +1,6 @@
 """Records from Kafka to verdicts in Kafka, against the usual design and against a loop that only parses JSON."""
 
 import itertools
-import statistics
 import time
 from contextlib import closing
 
@@ -11,7 +10,7 @@ import torch
 from kafka import TopicPartition
 
 from benchmarks.cluster import cluster, drain
-from benchmarks.harness import print_table
+from benchmarks.harness import REPEATS, medians, print_table
 from producers.run import Run
 from tests.cluster.fleet import START, send, send_raw, wait_until_scored
 from tests.kafka_fixtures import connect, wipe
@@ -22,7 +21,6 @@ from wire.times import SECOND
 
 COLUMNS = tuple(f"feature {number:02}" for number in range(77))
 BATCHED_ROWS, JSON_ROWS, JSON_FLOWS = 2_000_000, 100_000, 300_000
-REPEATS = 5
 SITE = "bench"
 
 
@@ -102,11 +100,6 @@ def with_a_model(brokers, start_worker):
     return run, len(batches)
 
 
-def medians(measure):
-    """Each round measures both sides, so that a slow spell of the machine falls on both."""
-    return map(statistics.median, zip(*(measure(number) for number in range(REPEATS)), strict=True))
-
-
 def main():
     def feature_rows(number):
         send_json(brokers, json_rows())
@@ -126,8 +119,9 @@ def main():
 
     with cluster() as (brokers, start_worker):
         run, first = with_a_model(brokers, start_worker)
-        usual, bare_rows, single_rows, batched = medians(feature_rows)
-        bare_flows, single_flows = medians(flows)
+        # Each round measures both sides, so that a slow spell of the machine falls on both.
+        usual, bare_rows, single_rows, batched = medians(map(feature_rows, range(REPEATS)))
+        bare_flows, single_flows = medians(map(flows, range(REPEATS)))
     print_table(
         "77-feature rows: Kafka in, verdicts out",
         ["Design", "Rows per CPU-second", "Times the usual"],
