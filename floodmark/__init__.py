@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from floodmark.api import Detector, Incident, InputError, ScanResult, scan
+    from floodmark.api import Detector, Incident, InputError, ScanResult, ServiceError, scan
 
-__all__ = ["Detector", "Incident", "InputError", "ScanResult", "scan"]
+__all__ = ["Detector", "Incident", "InputError", "ScanResult", "ServiceError", "scan"]
 
 
 def __getattr__(name: str) -> object:

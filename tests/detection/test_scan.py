@@ -184,3 +184,10 @@ def test_a_training_that_fails_is_named_and_not_blamed_on_the_traffic(tmp_path, 
 def test_a_scan_says_when_its_incidents_are_the_expected_ones(capture, tmp_path):
     (tmp_path / "expected").write_text(floodmark("scan", capture, "--json").stdout)
     assert "incidents match" in floodmark("scan", capture, "--expect", tmp_path / "expected").stderr
+
+
+def test_the_api_raises_an_error_that_can_be_caught_when_a_training_fails(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (tmp_path / "quiet.pcap").write_bytes(craft.pcap([(second * SECOND, craft.frame()) for second in range(900)]))
+    with pytest.raises(api.ServiceError, match="cannot train a model"):
+        api.scan(tmp_path / "quiet.pcap")
